@@ -1,0 +1,167 @@
+"""From point clouds to one padded batch."""
+
+import dataclasses
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxsparse.data.cloud import PointCloud
+from jaxsparse.data.plan import STRIDES, CapacityPlan
+from jaxsparse.data.voxels import VoxelSize, distinct_rows, in_cells
+from jaxsparse.errors import SparseError
+from jaxsparse.tensor import Fault, TensorField
+from jaxsparse.tensor.arguments import static_int
+from jaxsparse.tensor.field import Points
+
+BLOCK = 1024  # Cells. A multiple of every usual stride, so a shift by it splits no voxel.
+_MAX_POSITION = 2**24  # float32 tells cells apart up to here.
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class Batch:
+    """A pytree of NumPy arrays. With shards, each leaf has one more axis in front.
+
+    Attributes:
+      points: the clouds' points in order, then padding, with capacities for strides 1 to 128.
+      labels: int32 [N], or [batch] if each cloud has one; -1 on padding. None if no cloud has any.
+      origin: int32 [batch, 3], in blocks of 1,024 cells. A point of sample b lies at
+        `(position + 1024 * origin[b]) * voxel_size`.
+    """
+
+    points: TensorField
+    labels: Any
+    origin: Any
+
+
+class Placed(NamedTuple):
+    """A cloud with its positions worked out and its voxels counted at each of `STRIDES`."""
+
+    cloud: PointCloud
+    positions: np.ndarray
+    origin: np.ndarray
+    voxels: np.ndarray
+
+
+def collate(
+    clouds: Iterable[PointCloud],
+    voxel_size: VoxelSize = 0.05,
+    shards: int | None = None,
+    batch_size: int | None = None,
+    plan: CapacityPlan | None = None,
+) -> Batch:
+    """Pads clouds into one batch, keeping every point in order.
+
+    Args:
+      clouds: their `features` become the field's; None gives one channel of ones.
+      voxel_size: the finest cell: a number, or one for each axis.
+      shards: the number of devices. Each takes consecutive clouds, and numbers them from 0.
+      batch_size: of all shards together, and a multiple of their number. The default is the
+        smallest that holds the clouds. Samples past the last cloud are empty.
+      plan: grown to fit this batch, and followed. Without one, shapes change from batch to batch.
+    """
+    if isinstance(clouds, PointCloud):
+        raise SparseError("collate takes a list of clouds: collate([cloud])")
+    return assemble([place(cloud, voxel_size) for cloud in clouds], shards, batch_size, plan)
+
+
+def place(cloud: PointCloud, voxel_size: VoxelSize) -> Placed:
+    """The part of `collate` that needs only one cloud, and can run in parallel."""
+    if not isinstance(cloud, PointCloud):
+        raise SparseError(f"collate takes js.data.PointCloud objects, not {type(cloud).__name__}")
+    exact = in_cells(cloud.xyz, voxel_size)
+    origin = np.zeros(3)
+    if len(exact):
+        origin = np.trunc([np.clip(0, axis.min(), axis.max()) / BLOCK for axis in exact.T])
+        exact -= origin * BLOCK
+        if np.abs(exact).max() >= _MAX_POSITION or np.abs(origin).max() >= 2**31:
+            raise SparseError(
+                f"at voxel size {voxel_size}, a cloud from {cloud.xyz.min(axis=0)} to "
+                f"{cloud.xyz.max(axis=0)} spans over 2^24 cells or lies over 2^41 from zero. Drop "
+                "stray points, split the cloud, or use larger voxels."
+            )
+    cells, positions = np.floor(exact), exact.astype(np.float32)
+    rounded_up = positions >= cells + 1
+    positions[rounded_up] = np.nextafter(positions[rounded_up], np.float32(-np.inf))
+
+    cells, voxels = cells.astype(np.int32), []
+    for _ in STRIDES:
+        cells = cells[distinct_rows(cells)[0]] >> 1
+        voxels.append(len(cells))
+    return Placed(cloud, positions, origin.astype(np.int32), np.array(voxels))
+
+
+def reserve(placed: Sequence[Placed], per_shard: int, plan: CapacityPlan) -> None:
+    """Grows the plan to hold the fullest shard."""
+    counts = np.array([[len(p.cloud), *p.voxels] for p in placed])
+    points, *voxels = np.add.reduceat(counts, range(0, len(placed), per_shard)).max(axis=0).tolist()
+    plan.grow(points, dict(zip(STRIDES, voxels, strict=True)))
+
+
+def assemble(
+    placed: Sequence[Placed], shards: int | None, batch_size: int | None, plan: CapacityPlan | None
+) -> Batch:
+    """The rest of `collate`."""
+    if not placed:
+        raise SparseError("collate needs at least one cloud")
+    count = 1 if shards is None else static_int(shards, "shards", 1)
+    per_shard = _samples_per_shard(len(placed), count, batch_size)
+    features = _features([p.cloud for p in placed])
+    label_axes = _label_axes([p.cloud for p in placed])
+    plan = CapacityPlan(headroom=0) if plan is None else plan
+    reserve(placed, per_shard, plan)
+
+    shape = count, plan.points
+    dtype = jax.dtypes.canonicalize_dtype(np.result_type(*features))
+    feats = np.zeros((*shape, features[0].shape[1]), dtype)
+    positions, batch = np.zeros((*shape, 3), np.float32), np.full(shape, -1, np.int32)
+    labels = np.full(shape if label_axes else (count, per_shard), -1, np.int32)
+    origin, filled = np.zeros((count, per_shard, 3), np.int32), [0] * count
+    for i, item in enumerate(placed):
+        shard, sample = divmod(i, per_shard)
+        rows = shard, slice(filled[shard], filled[shard] + len(item.cloud))
+        filled[shard] += len(item.cloud)
+        feats[rows], positions[rows], batch[rows] = features[i], item.positions, sample
+        origin[shard, sample] = item.origin
+        if item.cloud.labels is not None:
+            labels[rows if label_axes else (shard, sample)] = item.cloud.labels
+
+    points = Points(
+        positions=positions,
+        batch_index=batch,
+        batch_size=per_shard,
+        fault=Fault(np.tile(Fault().state, (count, 1))),
+    ).with_capacities(plan.voxels)
+    result = Batch(
+        TensorField.unchecked(feats, points), None if label_axes is None else labels, origin
+    )
+    return jax.tree.map(lambda leaf: leaf[0], result) if shards is None else result
+
+
+def _samples_per_shard(clouds: int, shards: int, batch_size: int | None) -> int:
+    if batch_size is None:
+        return -(-clouds // shards)
+    if static_int(batch_size, "batch_size", 1) < clouds:
+        raise SparseError(f"{clouds} clouds do not fit batch_size {batch_size}")
+    if batch_size % shards:
+        raise SparseError(f"batch_size {batch_size} must be a multiple of the {shards} shards")
+    return batch_size // shards
+
+
+def _features(clouds: list[PointCloud]) -> list[np.ndarray]:
+    channels = {None if c.features is None else c.features.shape[1] for c in clouds}
+    if len(channels) > 1:
+        raise SparseError(f"the clouds of a batch need the same feature channels; got {channels}")
+    return [np.ones((len(c), 1), np.float32) if c.features is None else c.features for c in clouds]
+
+
+def _label_axes(clouds: list[PointCloud]) -> int | None:
+    """Returns 1 for labels on points, 0 for labels on clouds, and None for none."""
+    labels = [cloud.labels for cloud in clouds if cloud.labels is not None]
+    if len({array.ndim for array in labels}) > 1:
+        raise SparseError("some clouds have a label for each point, and others one for the cloud")
+    if any(array.size and not -(2**31) <= array.min() <= array.max() < 2**31 for array in labels):
+        raise SparseError("a label does not fit int32. Map the file's ids to class indices first.")
+    return labels[0].ndim if labels else None

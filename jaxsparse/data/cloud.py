@@ -1,0 +1,62 @@
+"""A point cloud on the host."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from jaxsparse.errors import SparseError
+
+
+@dataclasses.dataclass(frozen=True, eq=False, init=False)
+class PointCloud:
+    """Points, with their features and labels if they have any.
+
+    Attributes:
+      xyz: float64 [N, 3].
+      features: [N, C] or None. A vector [N] becomes one channel.
+      labels: integers: [N], or a scalar for the whole cloud, or None. -1 means "ignore".
+    """
+
+    xyz: np.ndarray
+    features: np.ndarray | None = None
+    labels: np.ndarray | None = None
+
+    def __init__(self, xyz: Any, features: Any = None, labels: Any = None) -> None:
+        xyz = np.asarray(xyz, np.float64)
+        if xyz.ndim != 2 or xyz.shape[1] != 3:
+            raise SparseError(f"xyz must be [N, 3]; got shape {xyz.shape}")
+        if features is not None:
+            features = np.asarray(features)
+            features = features[:, None] if features.ndim == 1 else features
+            if features.ndim != 2 or len(features) != len(xyz):
+                raise SparseError(f"features must be [{len(xyz)}, C]; got shape {features.shape}")
+        if labels is not None:
+            labels = as_labels(labels, len(xyz))
+        for name, value in (("xyz", xyz), ("features", features), ("labels", labels)):
+            object.__setattr__(self, name, value)
+
+    def __len__(self) -> int:
+        return len(self.xyz)
+
+    def select(self, rows: Any) -> "PointCloud":
+        """Returns the points that an index array, a mask or a slice picks."""
+        features = None if self.features is None else self.features[rows]
+        labels = self.labels if self.labels is None or self.labels.ndim == 0 else self.labels[rows]
+        return PointCloud(self.xyz[rows], features, labels)
+
+    def finite(self) -> "PointCloud":
+        """Returns the points whose three coordinates are finite."""
+        return self.select(np.isfinite(self.xyz).all(axis=1))
+
+
+def as_labels(labels: Any, points: int) -> np.ndarray:
+    """Returns one label for each point, or one for all, as an integer array."""
+    array = np.asarray(labels)
+    if array.size == 0 or array.dtype == bool:
+        array = array.astype(np.int32)
+    if not np.issubdtype(array.dtype, np.integer):
+        raise SparseError(f"labels must be integers, not {array.dtype}")
+    if array.shape not in ((), (points,)):
+        raise SparseError(f"labels must be [{points}] or a scalar; got shape {array.shape}")
+    return array

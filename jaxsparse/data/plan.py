@@ -1,0 +1,47 @@
+"""Row counts that a stream of batches shares, so that it compiles only a few times."""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+
+from jaxsparse.errors import SparseError
+
+STRIDES = (1, 2, 4, 8, 16, 32, 64, 128)
+
+
+@dataclasses.dataclass
+class CapacityPlan:
+    """The rows to reserve on each device. Pass one plan to every `collate` call; it only grows.
+
+    Attributes:
+      points: the rows of the points.
+      voxels: the rows of the voxels at each stride.
+      headroom: the share of rows to spare when growing. More means fewer compilations, and more
+        padding.
+    """
+
+    points: int = 0
+    voxels: dict[int, int] = dataclasses.field(default_factory=dict)
+    headroom: float = 0.1
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.headroom < math.inf:
+            raise SparseError(f"headroom must be 0 or more, not {self.headroom}")
+
+    def grow(self, points: int, voxels: Mapping[int, int]) -> None:
+        """Makes room for these counts.
+
+        If one does not fit, all get headroom at once, as each change costs a compilation.
+        """
+        if points <= self.points and all(n <= self.voxels.get(s, -1) for s, n in voxels.items()):
+            return
+        self.points = max(self.points, self._rows_for(points))
+        for stride, count in voxels.items():
+            rows = min(self._rows_for(count), self.points)
+            self.voxels[stride] = max(self.voxels.get(stride, 0), rows, count)
+
+    def _rows_for(self, count: int) -> int:
+        # Small counts vary more in proportion, and their padding costs little.
+        wanted = math.ceil(count + self.headroom * (count + 40 * math.sqrt(count)))
+        step = max(64, 1 << max(wanted.bit_length() - 5, 0))
+        return max(1, -(-wanted // step)) * step

@@ -1,0 +1,115 @@
+"""SemanticKITTI (Behley et al., ICCV 2019), read from its own folder layout."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+
+from jaxsparse.data.cloud import PointCloud
+from jaxsparse.data.dataset import Dataset
+from jaxsparse.errors import SparseError
+from jaxsparse.tensor.arguments import one_of
+
+# The benchmark's classes and their raw ids; ids from 252 on are moving objects.
+CLASSES = {
+    "car": (10, 252),
+    "bicycle": (11,),
+    "motorcycle": (15,),
+    "truck": (18, 258),
+    "other-vehicle": (20, 13, 16, 256, 257, 259),
+    "person": (30, 254),
+    "bicyclist": (31, 253),
+    "motorcyclist": (32, 255),
+    "road": (40, 60),
+    "parking": (44,),
+    "sidewalk": (48,),
+    "other-ground": (49,),
+    "building": (50,),
+    "fence": (51,),
+    "vegetation": (70,),
+    "trunk": (71,),
+    "terrain": (72,),
+    "pole": (80,),
+    "traffic-sign": (81,),
+}
+IGNORED = (0, 1, 52, 99)
+SPLITS = {"train": (0, 1, 2, 3, 4, 5, 6, 7, 9, 10), "val": (8,), "test": tuple(range(11, 22))}
+
+_UNKNOWN = -2
+_POINT_BYTES, _LABEL_BYTES = 16, 4
+
+
+class SemanticKITTI(Dataset):
+    """The scans of one split, with remission as their feature and 19 classes.
+
+    Args:
+      root: the folder that holds `sequences/`, or that folder itself. Sequences that are absent
+        are skipped. File sizes are checked at once, so a broken copy does not end a long run.
+      split: "train" (sequences 00 to 07, 09 and 10), "val" (08), or "test" (11 to 21, no labels).
+    """
+
+    class_names = tuple(CLASSES)
+    in_features = 4
+
+    def __init__(self, root: str | os.PathLike[str], split: str = "train") -> None:
+        one_of(split, "split", tuple(SPLITS))
+        root = Path(root)
+        if not root.is_dir():
+            raise SparseError(f"the SemanticKITTI folder {root} does not exist")
+        found = (
+            root / name for name in ("sequences", "dataset/sequences") if (root / name).is_dir()
+        )
+        sequences, names = next(found, root), [f"{number:02d}" for number in SPLITS[split]]
+        self.files = [
+            file for name in names for file in sorted((sequences / name).glob("velodyne/[!.]*.bin"))
+        ]
+        if not self.files:
+            raise SparseError(
+                f"{root} has no SemanticKITTI {split} scans: expected "
+                f"sequences/SS/velodyne/*.bin for SS in {', '.join(names)}"
+            )
+        self._labelled = split != "test"
+        for file in self.files:
+            self._check_sizes(file)
+
+        self._class_of = np.full(2**16, _UNKNOWN, np.int32)
+        self._class_of[list(IGNORED)] = -1
+        for index, ids in enumerate(CLASSES.values()):
+            self._class_of[list(ids)] = index
+
+    def __len__(self) -> int:
+        return len(self.files)
+
+    def __getitem__(self, index: int) -> PointCloud:
+        file = self.files[index]
+        self._check_sizes(file)
+        scan = np.fromfile(file, "<f4").reshape(-1, 4)
+        labels = self._read_labels(_label_file(file)) if self._labelled else None
+        return PointCloud(scan[:, :3], scan[:, 3:], labels)
+
+    def describe(self, index: int) -> str:
+        return str(self.files[index])
+
+    def _read_labels(self, file: Path) -> np.ndarray:
+        ids = np.fromfile(file, "<u4") & 0xFFFF  # The high half numbers the instances.
+        labels = self._class_of[ids]
+        if (unknown := np.unique(ids[labels == _UNKNOWN])).size:
+            raise SparseError(f"{file} has ids that SemanticKITTI lacks: {unknown[:10].tolist()}")
+        return labels
+
+    def _check_sizes(self, file: Path) -> None:
+        points, rest = divmod(file.stat().st_size, _POINT_BYTES)
+        if rest:
+            raise SparseError(f"{file} is cut short: its size is no multiple of 16 bytes")
+        if not self._labelled:
+            return
+        if not (labels := _label_file(file)).is_file():
+            raise SparseError(f"{file} has no labels: {labels} is missing")
+        if (size := labels.stat().st_size) != points * _LABEL_BYTES:
+            raise SparseError(
+                f"{labels} holds {size / _LABEL_BYTES:.10g} labels, but {file} has {points} points"
+            )
+
+
+def _label_file(scan: Path) -> Path:
+    return scan.parent.parent / "labels" / f"{scan.stem}.label"

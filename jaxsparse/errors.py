@@ -1,0 +1,31 @@
+"""The exceptions that jaxsparse raises."""
+
+
+class SparseError(ValueError):
+    """Bad input: shapes that disagree, or coordinates that cannot be used."""
+
+
+class CapacityError(SparseError):
+    """A new voxel set has more voxels than the rows reserved for it.
+
+    Attributes:
+      stride: the stride of the voxel set, one entry an axis.
+      needed: the rows that it needs.
+    """
+
+    def __init__(self, stride: tuple[int, ...], needed: int) -> None:
+        super().__init__(stride, needed)
+        self.stride = stride
+        self.needed = needed
+
+    def __str__(self) -> str:
+        key = self.stride[0] if len(set(self.stride)) == 1 else self.stride
+        return (
+            f"the voxels at stride {key} need {self.needed} rows, which is over their capacity. "
+            f"Pass capacity={self.needed} or more to the operation, or reserve the rows on its "
+            f"input: x.with_capacities({{{key}: {self.needed}}})."
+        )
+
+
+class BackendError(RuntimeError):
+    """The native kernels are missing or do not fit this installation."""

@@ -1,0 +1,109 @@
+"""The three primitives of batch norm: `moments`, `affine`, and its transpose `sums`.
+
+x is [N, C]. A mask is [N, 1], or [N, C], which the portable lowering handles. Statistics and
+coefficients have x's `accumulator` type. A `center` is a constant that keeps sums from cancelling.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.interpreters import ad
+
+from jaxsparse.kernels.primitive import Kernel, Shape, accumulator, native_features, no_tangent
+
+
+def moments(x: jax.Array, mask: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Returns the int32 count ([1] or [C]), and [2, C]: mean and biased variance, or zeros."""
+    count, stats = moments_p(x, mask)
+    return count, stats
+
+
+def affine(x: jax.Array, coefficients: jax.Array, center: jax.Array, mask: jax.Array) -> jax.Array:
+    """Returns `(x - center) * coefficients[0] + coefficients[1]` under the mask, else 0."""
+    return affine_p(x, coefficients, jax.lax.stop_gradient(center), mask)
+
+
+def _is_native(*operands: Any) -> bool:
+    return native_features(*operands) and operands[-1].shape[1] == 1
+
+
+def _moments_shapes(x: Any, mask: Any) -> tuple[Shape, Shape]:
+    return Shape(mask.shape[1:], jnp.int32), Shape((2, x.shape[1]), accumulator(x.dtype))
+
+
+def _moments_portable(x: jax.Array, mask: jax.Array) -> tuple[jax.Array, jax.Array]:
+    count = mask.sum(axis=0, dtype=jnp.int32)
+    x = x.astype(accumulator(x.dtype))
+
+    def average(values: jax.Array) -> jax.Array:
+        return jnp.where(mask, values, 0).sum(axis=0) / jnp.maximum(count, 1)
+
+    center = average(x)
+    error = average(x - center)
+    return count, jnp.stack([center + error, average(jnp.square(x - center - error))])
+
+
+def _sums_shapes(grad: Any, x: Any, center: Any, mask: Any) -> Shape:
+    return Shape((2, x.shape[1]), center.dtype)
+
+
+def _sums_portable(grad: jax.Array, x: jax.Array, center: jax.Array, mask: jax.Array) -> jax.Array:
+    terms = grad * (x - center), grad.astype(center.dtype)
+    return jnp.stack([jnp.where(mask, term, 0).sum(axis=0) for term in terms])
+
+
+def _affine_shapes(x: Any, *_: Any) -> Shape:
+    return Shape(x.shape, x.dtype)
+
+
+def _affine_portable(
+    x: jax.Array, coefficients: jax.Array, center: jax.Array, mask: jax.Array
+) -> jax.Array:
+    return jnp.where(mask, (x - center) * coefficients[0] + coefficients[1], 0).astype(x.dtype)
+
+
+moments_p = Kernel(
+    "moments", _moments_shapes, _moments_portable, is_native=_is_native, multiple_results=True
+)
+sums_p = Kernel("sums", _sums_shapes, _sums_portable, is_native=_is_native)
+affine_p = Kernel("affine", _affine_shapes, _affine_portable, is_native=None)
+
+
+def _moments_jvp(primals: Any, tangents: Any, *, backend: str) -> Any:
+    x, mask = primals
+    count, stats = moments_p(x, mask, backend=backend)
+    center = jax.lax.stop_gradient(stats[0])
+    products, total = sums_p(tangents[0], x, center, mask, backend=backend) / jnp.maximum(count, 1)
+    # stats[0] - center is zero, but it carries the mean into second derivatives.
+    stats_dot = jnp.stack([total, 2 * (products - (stats[0] - center) * total)])
+    return (count, stats), (no_tangent(count), stats_dot)
+
+
+def _slope_only(coefficients: jax.Array) -> jax.Array:
+    return jnp.where(jnp.array([[True], [False]]), coefficients, 0)
+
+
+def _scale(x: Any, coefficients: Any, center: Any, mask: Any, *, backend: str) -> Any:
+    """Returns the part of `affine` that is linear in x. It is its own transpose."""
+    return affine_p(x, _slope_only(coefficients), jnp.zeros_like(center), mask, backend=backend)
+
+
+def _sums_along_x(dot: Any, grad: Any, x: Any, center: Any, mask: Any, *, backend: str) -> Any:
+    return _slope_only(sums_p(grad, dot, jnp.zeros_like(center), mask, backend=backend))
+
+
+ad.primitive_jvps[moments_p.primitive] = _moments_jvp
+affine_p.define_tangents(
+    lambda dot, x, *rest, **params: _scale(dot, *rest, **params),
+    lambda dot, x, _, *rest, **params: affine_p(x, dot, *rest, **params),
+)
+affine_p.define_transposes(
+    lambda grad, x, *rest, **params: _scale(grad, *rest, **params),
+    lambda grad, x, _, *rest, **params: sums_p(grad, x, *rest, **params),
+)
+sums_p.define_tangents(lambda dot, _, *rest, **params: sums_p(dot, *rest, **params), _sums_along_x)
+sums_p.define_transposes(
+    lambda coefficients, _, x, *rest, **params: affine_p(x, coefficients, *rest, **params),
+    lambda coefficients, grad, _, *rest, **params: _scale(grad, coefficients, *rest, **params),
+)

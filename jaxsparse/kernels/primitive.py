@@ -1,0 +1,216 @@
+"""What every kernel needs to be a JAX primitive: types, lowerings, `vmap` and `shard_map`."""
+
+import functools
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
+from jax.sharding import PartitionSpec
+from jax.typing import DTypeLike
+
+from jaxsparse.errors import SparseError
+from jaxsparse.kernels import native
+from jaxsparse.kernels.backends import current_backend
+
+Shape = jax.ShapeDtypeStruct
+
+
+def accumulator(dtype: DTypeLike) -> np.dtype:
+    """Returns the type in which features of this type are summed."""
+    inexact = jnp.issubdtype(dtype, jnp.inexact)
+    return jnp.promote_types(dtype, jnp.float32) if inexact else jnp.dtype(dtype)
+
+
+def native_features(features: Any, *_: Any) -> bool:
+    """Says whether the first operand has a type that the native kernels take."""
+    return features.dtype in (jnp.float32, jnp.bfloat16, jnp.float16)
+
+
+def no_tangent(x: Any) -> Any:
+    """Returns the symbolic zero that is the tangent of a constant."""
+    return ad.Zero(jax.typeof(x).to_tangent_aval())
+
+
+def varying_axes(x: Any) -> frozenset[Any]:
+    """Returns the axes of the enclosing `shard_map` along which `x` differs between devices."""
+    return jax.typeof(x).manual_axis_type.varying
+
+
+def vary_together(*arrays: Any) -> list[jax.Array]:
+    """Casts arrays to vary along the same axes of the enclosing `shard_map`.
+
+    The cast's transpose is the `psum` that the gradient of a replicated operand needs.
+    """
+    everywhere = frozenset().union(*map(varying_axes, arrays))
+    missing = [tuple(sorted(everywhere - varying_axes(x), key=str)) for x in arrays]
+    return [
+        jax.lax.pcast(x, axes, to="varying") if axes else x
+        for x, axes in zip(arrays, missing, strict=True)
+    ]
+
+
+def require_local(*arrays: Any) -> None:
+    """Raises for an array that is split over devices outside `shard_map`."""
+    for x in arrays:
+        if any(jax.typeof(x).sharding.spec):
+            raise SparseError(
+                f"jaxsparse works on each device's own rows, but got {jax.typeof(x)}, which is "
+                "sharded. Call it inside jax.shard_map."
+            )
+
+
+class Kernel:
+    """A primitive with a portable lowering and, usually, a native one.
+
+    Args:
+      name: the handler's name in `xla_ffi/`.
+      shapes: maps the operands' types and the parameters to the result's `Shape`.
+      portable: the same computation in `jax.numpy`.
+      is_native: says from the operands' types whether the handler takes them. None: no handler.
+      native_operands: the operands that the handler reads, if not all. The others serve the
+        derivative rules or the portable lowering, and XLA drops their computation.
+      attributes: the parameters that the handler reads.
+      multiple_results: whether `shapes` and `portable` return tuples.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        shapes: Callable[..., Any],
+        portable: Callable[..., Any],
+        *,
+        is_native: Callable[..., bool] | None = lambda *_: True,
+        native_operands: Sequence[int] | None = None,
+        attributes: Sequence[str] = (),
+        multiple_results: bool = False,
+    ) -> None:
+        self.name = name
+        self._shapes = shapes
+        self._portable = portable
+        self._is_native = is_native
+        self._native_operands = native_operands
+        self._attributes = attributes
+
+        self.primitive = Primitive(native.target_name(name))
+        self.primitive.multiple_results = multiple_results
+        self.primitive.def_abstract_eval(self._abstract_eval)
+        self.primitive.def_impl(self._run_eagerly)
+        batching.primitive_batchers[self.primitive] = self._batch
+        mlir.register_lowering(self.primitive, self._lower_portable)
+        mlir.register_lowering(self.primitive, self._lower_cpu, platform="cpu")
+        for platform in ("cuda", "rocm"):
+            mlir.register_lowering(self.primitive, self._lower_gpu, platform=platform)
+
+    def __call__(self, *operands: Any, backend: str | None = None, **params: Any) -> Any:
+        """Applies the primitive. Derivative rules pass on the `backend` of their primal."""
+        require_local(*operands)
+        backend = backend or current_backend()
+        return self.primitive.bind(*vary_together(*operands), backend=backend, **params)
+
+    def define_linear(self, *transposes: Callable[..., Any]) -> None:
+        """Declares the primitive linear in each of its first operands, taken one at a time.
+
+        `transposes[i](cotangent, *operands, **params)` returns the cotangent of operand i, of
+        which it may read only `.aval`.
+        """
+
+        def tangent(i: int, dot: jax.Array, *operands: Any, **params: Any) -> jax.Array:
+            return self(*operands[:i], dot, *operands[i + 1 :], **params)
+
+        self.define_tangents(*(functools.partial(tangent, i) for i in range(len(transposes))))
+        self.define_transposes(*transposes)
+
+    def define_tangents(self, *tangents: Callable[..., Any]) -> None:
+        """Sets the JVP: `tangents[i](dot, *operands, **params)` is operand i's share of it."""
+
+        def jvp(operands: Any, dots: Any, **params: Any) -> tuple[Any, Any]:
+            result = self(*operands, **params)
+            shares = [
+                tangent(dot, *operands, **params)
+                for tangent, dot in zip(tangents, dots, strict=False)
+                if not isinstance(dot, ad.Zero)
+            ]
+            return result, functools.reduce(jax.lax.add, shares) if shares else no_tangent(result)
+
+        ad.primitive_jvps[self.primitive] = jvp
+
+    def define_transposes(self, *transposes: Callable[..., Any]) -> None:
+        """Sets the transposition rule alone; see `define_linear`."""
+
+        def transpose(cotangent: Any, *operands: Any, **params: Any) -> list[Any]:
+            return [
+                transposes[i](cotangent, *operands, **params)
+                if ad.is_undefined_primal(x) and not isinstance(cotangent, ad.Zero)
+                else None
+                for i, x in enumerate(operands)
+            ]
+
+        ad.primitive_transposes[self.primitive] = transpose
+
+    def _abstract_eval(self, *avals: Any, backend: str, **params: Any) -> Any:
+        like = avals[0]  # All operands vary along the same axes, and so do the results.
+        sharding = like.sharding.update(spec=PartitionSpec())
+        return jax.tree.map(
+            lambda s: like.update(shape=s.shape, dtype=s.dtype, weak_type=False, sharding=sharding),
+            self._shapes(*avals, **params),
+        )
+
+    def _run_eagerly(self, *operands: Any, **params: Any) -> Any:
+        with jax.disable_jit(False):
+            return _bind_compiled(self.primitive, tuple(params.items()), *operands)
+
+    def _batch(self, operands: Sequence[Any], axes: Sequence[Any], **params: Any) -> Any:
+        def apply(mapped: dict[int, jax.Array]) -> Any:
+            return self(*(mapped.get(i, x) for i, x in enumerate(operands)), **params)
+
+        mapped = {i: jnp.moveaxis(operands[i], a, 0) for i, a in enumerate(axes) if a is not None}
+        results = jax.lax.map(apply, mapped)
+        return results, [0] * len(results) if self.primitive.multiple_results else 0
+
+    def _wants_native(self, ctx: mlir.LoweringRuleContext, backend: str) -> bool:
+        # An exported function has to run in a process that has no jaxsparse.
+        if backend != "native" or ctx.module_context.lowering_parameters.for_export:
+            return False
+        return self._is_native is not None and self._is_native(*ctx.avals_in)
+
+    def _lower_portable(self, ctx: Any, *operands: Any, backend: str, **params: Any) -> Any:
+        lower = mlir.lower_fun(self._portable, multiple_results=self.primitive.multiple_results)
+        return lower(ctx, *operands, **params)
+
+    def _lower_gpu(self, ctx: Any, *operands: Any, backend: str, **params: Any) -> Any:
+        if self._wants_native(ctx, backend):
+            _warn_of_portable_gpu()
+        return self._lower_portable(ctx, *operands, backend=backend, **params)
+
+    def _lower_cpu(self, ctx: Any, *operands: Any, backend: str, **params: Any) -> Any:
+        if not self._wants_native(ctx, backend):
+            return self._lower_portable(ctx, *operands, backend=backend, **params)
+        native.cpu_module()
+        used = self._native_operands or range(len(operands))
+        attributes = {
+            name: np.array(params[name], np.int64) if type(params[name]) is tuple else params[name]
+            for name in self._attributes
+        }
+        return jax.ffi.ffi_lowering(native.target_name(self.name))(
+            ctx.replace(avals_in=[ctx.avals_in[i] for i in used]),
+            *(operands[i] for i in used),
+            **attributes,
+        )
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _bind_compiled(primitive: Primitive, params: tuple[Any, ...], *operands: jax.Array) -> Any:
+    return primitive.bind(*operands, **dict(params))
+
+
+@functools.cache
+def _warn_of_portable_gpu() -> None:
+    warnings.warn(
+        "jaxsparse has no native GPU kernels, so the GPU runs the slower portable ones.",
+        stacklevel=2,
+    )

@@ -1,0 +1,34 @@
+"""The entries of an index, grouped by the row that they name."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxsparse.kernels.indexing import in_range
+from jaxsparse.kernels.primitive import Kernel, Shape
+
+
+def segments(index: jax.Array, size: int) -> tuple[jax.Array, jax.Array]:
+    """Groups the entries of `index` [J, M] by value.
+
+    Returns:
+      order: [J * M], flat positions. Those whose value is outside `0..size-1` come last.
+      starts: [size + 1]. `order[starts[n]:starts[n + 1]]` has the positions of n, ascending.
+    """
+    order, starts = segments_p(index, size=size)
+    return order, starts
+
+
+def _shapes(index: Any, *, size: int) -> tuple[Shape, Shape]:
+    return Shape((index.size,), jnp.int32), Shape((size + 1,), jnp.int32)
+
+
+def _portable(index: jax.Array, *, size: int) -> tuple[jax.Array, jax.Array]:
+    segment = jnp.where(in_range(index, size), index, size).ravel()
+    counts = jnp.zeros(size + 1, jnp.int32).at[segment].add(1)
+    starts = jnp.cumsum(counts, dtype=jnp.int32) - counts
+    return jnp.argsort(segment, stable=True).astype(jnp.int32), starts
+
+
+segments_p = Kernel("segments", _shapes, _portable, multiple_results=True)

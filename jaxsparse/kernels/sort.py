@@ -1,0 +1,31 @@
+"""The sorted order of a set of coordinates."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxsparse.kernels.primitive import Kernel, Shape
+
+
+def sort(coords: jax.Array) -> jax.Array:
+    """Returns the rows of `coords` [N, 1+D] in (batch, x, y, z) order: stable, padding last."""
+    return sort_p(coords)
+
+
+def sort_keys(coords: jax.Array) -> list[jax.Array]:
+    """Returns columns whose lexicographic order is that of `sort`."""
+    live = coords[:, 0] >= 0
+    batch = jnp.where(live, coords[:, 0], -1).astype(jnp.uint32)
+    return [batch, *jnp.where(live[:, None], coords[:, 1:], 0).T]
+
+
+def _shapes(coords: Any) -> Shape:
+    return Shape(coords.shape[:1], jnp.int32)
+
+
+def _portable(coords: jax.Array) -> jax.Array:
+    return jnp.lexsort(sort_keys(coords)[::-1]).astype(jnp.int32)
+
+
+sort_p = Kernel("sort", _shapes, _portable)

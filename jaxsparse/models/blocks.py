@@ -1,0 +1,130 @@
+"""The parts of a sparse residual U-Net."""
+
+import dataclasses
+import functools
+import math
+from typing import Any
+
+import jax
+from flax import nnx
+from flax.typing import Dtype
+
+from jaxsparse import nn
+from jaxsparse.ops import save_maps
+from jaxsparse.tensor import SparseTensor, cat
+
+
+@dataclasses.dataclass(frozen=True)
+class Parts:
+    """Builds layers with the settings that a whole network shares.
+
+    Initial values and batch-norm momentum are those of the published TorchSparse networks.
+    """
+
+    rngs: nnx.Rngs
+    dtype: Dtype | None = None
+    remat: bool = False
+
+    def conv(self, cin: int, cout: int, size: int, strides: int = 1) -> "Normed":
+        layer = nn.Conv(cin, cout, size, strides, use_bias=False, **self._options(fan_axis=-2))
+        return Normed(layer, self.norm(cout))
+
+    def conv_transpose(self, cin: int, cout: int) -> "Normed":
+        layer = nn.ConvTranspose(cin, cout, 2, 2, use_bias=False, **self._options(fan_axis=-1))
+        return Normed(layer, self.norm(cout))
+
+    def linear(self, cin: int, cout: int) -> nn.Linear:
+        return nn.Linear(cin, cout, **self._options(fan_axis=-2))
+
+    def norm(self, channels: int) -> nn.BatchNorm:
+        return nn.BatchNorm(channels, momentum=0.9, dtype=self.dtype, rngs=self.rngs)
+
+    def residuals(self, cin: int, cout: int, count: int) -> "nnx.List[Residual]":
+        return nnx.List([Residual(cout if i else cin, cout, self) for i in range(count)])
+
+    def _options(self, fan_axis: int) -> dict[str, Any]:
+        init = functools.partial(_uniform, fan_axis=fan_axis)
+        return {"kernel_init": init, "dtype": self.dtype, "rngs": self.rngs}
+
+
+def _uniform(key: jax.Array, shape: tuple[int, ...], dtype: Dtype, fan_axis: int) -> jax.Array:
+    """Draws from within 1 / sqrt(window volume * shape[fan_axis]) of zero.
+
+    Compiling the generator for a 5-D shape takes over a second, and a network has dozens. So it
+    draws a vector of one of a few lengths, and cuts the kernel from that.
+    """
+    length = 2**16
+    while length < math.prod(shape):
+        length *= 8
+    bound = (math.prod(shape[:-2]) * shape[fan_axis]) ** -0.5
+    return _cut(jax.random.uniform(key, (length,), dtype, -bound, bound), tuple(shape))
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def _cut(values: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+    return values[: math.prod(shape)].reshape(shape)
+
+
+class Normed(nnx.Module):
+    """A layer, then batch norm."""
+
+    def __init__(self, layer: Any, norm: nn.BatchNorm) -> None:
+        self.layer = layer
+        self.norm = norm
+
+    def __call__(self, x: Any, **options: Any) -> Any:
+        return self.norm(self.layer(x, **options))
+
+
+class Residual(nnx.Module):
+    """Two 3x3x3 convolutions, plus the input."""
+
+    def __init__(self, cin: int, cout: int, parts: Parts) -> None:
+        self.first = parts.conv(cin, cout, 3)
+        self.second = parts.conv(cout, cout, 3)
+        self.shortcut = nnx.data(None) if cin == cout else parts.conv(cin, cout, 1)
+        self.remat = parts.remat
+
+    def __call__(self, x: SparseTensor) -> SparseTensor:
+        if not self.remat:
+            return self._forward(x)
+        feats, fault = nnx.remat(_feats_and_fault, policy=save_maps)(self, x)
+        # The result keeps x's own coords, so that later layers still share its maps.
+        return SparseTensor.unchecked(feats, x.grid.with_fault(fault))
+
+    def _forward(self, x: SparseTensor) -> SparseTensor:
+        y = self.second(nn.relu(self.first(x)))
+        return nn.relu(y + (x if self.shortcut is None else self.shortcut(x)))
+
+
+def _feats_and_fault(block: Residual, x: SparseTensor) -> Any:
+    y = block._forward(x)
+    return y.feats, y.fault
+
+
+class Down(nnx.Module):
+    """Halves the resolution, then runs residual blocks."""
+
+    def __init__(self, cin: int, cout: int, blocks: int, parts: Parts) -> None:
+        self.resample = parts.conv(cin, cin, 2, strides=2)
+        self.blocks = parts.residuals(cin, cout, blocks)
+
+    def __call__(self, x: SparseTensor) -> SparseTensor:
+        x = nn.relu(self.resample(x))
+        for block in self.blocks:
+            x = block(x)
+        return x
+
+
+class Up(nnx.Module):
+    """Doubles the resolution onto a skip's voxels, joins the skip, then runs residual blocks."""
+
+    def __init__(self, cin: int, skip: int, cout: int, blocks: int, parts: Parts) -> None:
+        self.resample = parts.conv_transpose(cin, cout)
+        self.blocks = parts.residuals(cout + skip, cout, blocks)
+
+    def __call__(self, x: SparseTensor, skip: SparseTensor) -> SparseTensor:
+        x = cat([nn.relu(self.resample(x, onto=skip)), skip])
+        for block in self.blocks:
+            x = block(x)
+        return x

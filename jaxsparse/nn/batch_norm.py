@@ -1,0 +1,124 @@
+"""Batch norm, on one device or exactly across many."""
+
+import functools
+from collections.abc import Hashable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+
+from jaxsparse.errors import SparseError
+from jaxsparse.ops.norm import bound_axis, masked_rows, normalize, statistics
+from jaxsparse.tensor import Fault, Tensor
+from jaxsparse.tensor.arguments import as_array
+from jaxsparse.tensor.base import require_unstacked
+
+Model = TypeVar("Model")
+
+
+class BatchNorm(nnx.BatchNorm):
+    """`nnx.BatchNorm` over the live rows of a tensor, or over an array of any rank.
+
+    With `axis_name`, the statistics inside `shard_map` are exactly those of all devices' rows
+    together, however unevenly they are spread. That takes one collective forward and one backward.
+    Outside `shard_map`, and in `eval()`, nothing is shared.
+
+    A batch with no live row, or with a fault, leaves the running statistics alone. The variance is
+    always computed stably, whatever `use_fast_variance` says.
+    """
+
+    def __call__(self, x: Any, use_running_average: bool | None = None, *, mask: Any = None) -> Any:
+        """Normalises x.
+
+        Args:
+          x: a `SparseTensor`, a `TensorField` or an array.
+          use_running_average: overrides the layer's mode.
+          mask: for an array, the entries that count: of shape `x.shape[:-1]`, or one that
+            broadcasts to `x.shape`. The result is zero at the others.
+        """
+        if isinstance(x, Tensor):
+            if mask is not None:
+                raise SparseError(f"a {type(x).__name__} brings its own mask: pass none")
+            feats, fault = self._normalize(
+                require_unstacked(x).feats, x.mask[:, None], x.fault, use_running_average
+            )
+            return x.on(feats, x.layout.with_fault(fault))
+        x = as_array(x, "x")
+        rows, mask = masked_rows(x, mask, self.axis)
+        rows, _ = self._normalize(rows, mask, Fault(), use_running_average)
+        return jnp.moveaxis(rows.reshape(jnp.moveaxis(x, self.axis, -1).shape), -1, self.axis)
+
+    @jax.named_scope("BatchNorm")
+    def _normalize(
+        self, rows: jax.Array, mask: jax.Array, fault: Fault, use_running_average: bool | None
+    ) -> tuple[jax.Array, Fault]:
+        if rows.shape[1] != self.num_features:
+            raise SparseError(
+                f"BatchNorm has {self.num_features} channels, but its input has {rows.shape[1]}"
+            )
+        if use_running_average is None:
+            use_running_average = self.use_running_average
+        if use_running_average is None:
+            raise SparseError("BatchNorm has no mode: call train() or eval(), or use nnx.view")
+
+        scale, bias = (None if p is None else p[...] for p in (self.scale, self.bias))
+        running = self.mean[...], self.var[...]
+        # Only the features take the promoted type; statistics and parameters lose no precision.
+        rows = self.promote_dtype((rows, *running, scale, bias), dtype=self.dtype)[0]
+        if use_running_average:
+            stats = jnp.stack(running)
+        else:
+            groups = self.axis_index_groups and tuple(map(tuple, self.axis_index_groups))
+            axis = bound_axis(self.axis_name)
+            count, stats, shared = statistics(rows, mask, fault, axis, groups)
+            fault = fault if axis is None else shared
+            self.mean[...], self.var[...] = _update(running, stats, count, fault, self.momentum)
+        return normalize(rows, mask, stats, scale, bias, self.epsilon), fault
+
+
+class SyncBatchNorm(BatchNorm):
+    """`BatchNorm` whose `axis_name` defaults to `"data"`."""
+
+    def __init__(self, num_features: int, *, axis_name: Any = "data", **options: Any) -> None:
+        super().__init__(num_features, axis_name=axis_name, **options)
+
+
+def convert_sync_batchnorm(model: Model, axis_name: Hashable = "data") -> Model:
+    """Makes every batch norm in a model, ours or Flax's, a `SyncBatchNorm` over this axis.
+
+    The model is changed in place and returned. Paths, values and mode stay, and a subclass keeps
+    its own methods.
+    """
+    for _, layer in nnx.iter_graph(model):
+        if isinstance(layer, nnx.BatchNorm):
+            object.__setattr__(layer, "__class__", _synced(type(layer)))
+            layer.axis_name = axis_name  # type: ignore[assignment]
+    return model
+
+
+@functools.cache
+def _synced(kind: type) -> type:
+    if issubclass(kind, SyncBatchNorm):
+        return kind
+    if kind in (BatchNorm, nnx.BatchNorm):
+        return SyncBatchNorm
+    # SyncBatchNorm comes between the subclass and its base, where `super().__call__` finds it.
+    return type(kind)(kind.__name__, (kind, SyncBatchNorm), {"__module__": kind.__module__})
+
+
+@jax.jit
+def _update(
+    running: tuple[jax.Array, ...],
+    stats: jax.Array,
+    count: jax.Array,
+    fault: Fault,
+    momentum: float,
+) -> tuple[jax.Array, ...]:
+    stats = jax.lax.stop_gradient(stats)
+    # A plain array shows a fault only as NaN.
+    usable = (count > 0) & ~fault.occurred & jnp.isfinite(stats[1])
+    return tuple(
+        jnp.where(usable, momentum * old + (1 - momentum) * new, old).astype(old.dtype)
+        for old, new in zip(running, stats, strict=True)
+    )

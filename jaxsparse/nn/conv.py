@@ -1,0 +1,108 @@
+"""Convolution layers."""
+
+import functools
+from collections.abc import Callable, Mapping
+from types import MappingProxyType
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from flax.nnx.nn import dtypes
+from flax.typing import Dtype, Initializer, PrecisionLike, PromoteDtypeFn
+
+from jaxsparse import ops
+from jaxsparse.errors import SparseError
+from jaxsparse.nn.parameters import apply_with_bias
+from jaxsparse.ops.windows import Target, make_window
+from jaxsparse.tensor import SparseTensor
+from jaxsparse.tensor.arguments import PerAxis, per_axis, static_int
+from jaxsparse.tensor.base import require_tensor
+
+_LECUN_NORMAL = nnx.initializers.lecun_normal()
+
+
+class _Convolution(nnx.Module):
+    operation: Callable[..., SparseTensor]
+
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int,
+        kernel_size: PerAxis,
+        strides: PerAxis | None = 1,
+        *,
+        padding: PerAxis | None = None,
+        kernel_dilation: PerAxis | None = 1,
+        use_bias: bool = True,
+        dtype: Dtype | None = None,
+        param_dtype: Dtype = jnp.float32,
+        precision: PrecisionLike = None,
+        kernel_init: Initializer = _LECUN_NORMAL,
+        bias_init: Initializer = nnx.initializers.zeros,
+        promote_dtype: PromoteDtypeFn = dtypes.promote_dtype,
+        rngs: nnx.Rngs,
+        kernel_metadata: Mapping[str, Any] = MappingProxyType({}),
+        bias_metadata: Mapping[str, Any] = MappingProxyType({}),
+    ) -> None:
+        ndim = np.size(kernel_size) if np.ndim(kernel_size) else 3
+        if not 1 <= ndim <= 4:
+            raise SparseError(f"kernel_size must have 1 to 4 axes, not {kernel_size}")
+        self.kernel_size, self.strides, self.kernel_dilation, self.padding = make_window(
+            per_axis(kernel_size, ndim, "kernel_size"),
+            1 if strides is None else strides,
+            1 if kernel_dilation is None else kernel_dilation,
+            padding,
+        )
+        self.in_features = static_int(in_features, "in_features", 1)
+        self.out_features = static_int(out_features, "out_features", 1)
+        self.use_bias = use_bias
+        self.dtype = dtype
+        self.param_dtype = param_dtype
+        self.precision = precision
+        self.promote_dtype = promote_dtype
+
+        shape = (*self.kernel_size, self.in_features, self.out_features)
+        self.kernel = nnx.Param(kernel_init(rngs.params(), shape, param_dtype), **kernel_metadata)
+        self.bias = (
+            nnx.Param(bias_init(rngs.params(), shape[-1:], param_dtype), **bias_metadata)
+            if use_bias
+            else nnx.data(None)
+        )
+
+    def __call__(
+        self, x: SparseTensor, *, onto: Target | None = None, capacity: int | None = None
+    ) -> SparseTensor:
+        require_tensor(
+            x, SparseTensor, type(self).__name__, " js.voxelize turns points into voxels."
+        )
+        operation = functools.partial(
+            self.operation,
+            strides=self.strides,
+            kernel_dilation=self.kernel_dilation,
+            padding=self.padding,
+            onto=onto,
+            capacity=capacity,
+            precision=self.precision,
+        )
+        return apply_with_bias(self, x, operation)
+
+
+class Conv(_Convolution):
+    """`js.conv` with a `kernel` of shape (*kernel_size, in_features, out_features) and a `bias`.
+
+    The arguments are those of `nnx.Conv`, but an int `kernel_size` is a 3-D cube and `padding` is
+    that of `js.conv`. A call takes `onto` and `capacity`.
+    """
+
+    operation = staticmethod(ops.conv)
+
+
+class ConvTranspose(_Convolution):
+    """`js.conv_transpose` with the parameters and arguments of `Conv`.
+
+    With strides above 1, a call needs `onto`. Unlike `nnx.ConvTranspose`, it does not flip the
+    kernel.
+    """
+
+    operation = staticmethod(ops.conv_transpose)

@@ -1,0 +1,41 @@
+"""Dropout with its own draws on each device."""
+
+import functools
+from collections.abc import Hashable
+from typing import Any
+
+import jax
+from flax import nnx
+
+from jaxsparse.kernels.primitive import varying_axes
+from jaxsparse.tensor import Tensor
+
+
+class Dropout(nnx.Dropout):
+    """`nnx.Dropout` that also takes a `SparseTensor` or a `TensorField`.
+
+    Inside `shard_map` it folds the device's index into the key, along each axis that splits the
+    input. So the random state stays replicated, and devices still drop different entries.
+    """
+
+    def __call__(self, inputs: Any, *, deterministic: bool | None = None, rngs: Any = None) -> Any:
+        if isinstance(inputs, Tensor):
+            call = functools.partial(Dropout.__call__, self, deterministic=deterministic, rngs=rngs)
+            return inputs.replace(feats=call(inputs.feats))
+
+        off = self.deterministic if deterministic is None else deterministic
+        rngs = self.rngs if rngs is None else rngs
+        if not off and rngs is not None and 0 < self.rate < 1 and (axes := _split_axes(inputs)):
+            stream = rngs[self.rng_collection] if isinstance(rngs, nnx.Rngs) else rngs
+            key = stream() if isinstance(stream, nnx.RngStream) else stream
+            rngs = jax.random.fold_in(key, jax.lax.axis_index(axes))
+        return super().__call__(inputs, deterministic=deterministic, rngs=rngs)
+
+
+def _split_axes(x: jax.Array) -> tuple[Hashable, ...]:
+    """Returns the axes along which x varies; all of them if `shard_map` is not keeping track."""
+    return tuple(
+        axis
+        for axis in jax.sharding.get_abstract_mesh().manual_axes
+        if axis in varying_axes(x) or not varying_axes(jax.lax.axis_index(axis))
+    )

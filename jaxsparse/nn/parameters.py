@@ -1,0 +1,17 @@
+"""How a layer with a kernel and a bias applies them to a tensor."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+
+from jaxsparse.tensor.base import T
+
+
+def apply_with_bias(layer: Any, x: T, operation: Callable[[T, jax.Array], T]) -> T:
+    """Returns `operation(x, kernel) + bias`, in the type that the layer's `dtype` asks for."""
+    bias = None if layer.bias is None else layer.bias[...]
+    feats, kernel, bias = layer.promote_dtype((x.feats, layer.kernel[...], bias), dtype=layer.dtype)
+    with jax.named_scope(type(layer).__name__):
+        y = operation(x.unchecked(feats, x.layout), kernel)
+        return y if bias is None else y + bias

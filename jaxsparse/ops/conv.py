@@ -1,0 +1,147 @@
+"""Sparse convolution, its transposition, and the dense product of each row."""
+
+import functools
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.lax import PrecisionLike
+
+from jaxsparse.errors import SparseError
+from jaxsparse.kernels import conv as kernels
+from jaxsparse.kernels.kernel_map import Window, invert_map, kernel_map
+from jaxsparse.ops.windows import Target, coarser_grid, finer_grid, make_window
+from jaxsparse.tensor import Fault, Grid, SparseTensor, Tensor
+from jaxsparse.tensor.arguments import PerAxis, as_array, as_float
+from jaxsparse.tensor.base import T, require_tensor
+
+
+def conv(
+    x: SparseTensor,
+    kernel: Any,
+    strides: PerAxis = 1,
+    kernel_dilation: PerAxis = 1,
+    padding: PerAxis | None = None,
+    *,
+    onto: Target | None = None,
+    capacity: int | None = None,
+    precision: PrecisionLike = None,
+) -> SparseTensor:
+    """Returns `out[u] = sum over d of x[strides * u + dilation * d - padding] @ kernel[d]`.
+
+    Args:
+      x: features [N, Cin] on voxels of 1 to 4 dimensions.
+      kernel: (*window, Cin, Cout).
+      strides: with 1, the output lies on x's voxels, in the same rows; otherwise on the distinct
+        `floor(c / strides)`, sorted.
+      kernel_dilation: the distance between the window's cells.
+      padding: how far the window starts before `strides * u`. The default centres it.
+      onto: a tensor or grid whose voxels and rows the output takes.
+      capacity: the rows of a new voxel set. The default is x's capacity at the new stride, if it
+        has one, and otherwise N, which always suffices.
+      precision: of the portable kernels' products. The CPU kernels always sum in float32.
+    """
+    kernel = _checked_kernel(x, kernel, "conv")
+    window = make_window(kernel.shape[:-2], strides, kernel_dilation, padding)
+    grid = coarser_grid(x.grid, window.strides, onto, capacity)
+    return _apply(x, kernel, grid, window, False, precision)
+
+
+def conv_transpose(
+    x: SparseTensor,
+    kernel: Any,
+    strides: PerAxis = 2,
+    kernel_dilation: PerAxis = 1,
+    padding: PerAxis | None = None,
+    *,
+    onto: Target | None = None,
+    capacity: int | None = None,
+    precision: PrecisionLike = None,
+) -> SparseTensor:
+    """Returns `out[strides * u + dilation * d - padding] += x[u] @ kernel[d]`.
+
+    The result's stride is x's over `strides`. With strides above 1, `onto` must name the output
+    voxels. The kernel is not flipped. The other arguments are those of `conv`.
+    """
+    kernel = _checked_kernel(x, kernel, "conv_transpose")
+    window = make_window(kernel.shape[:-2], strides, kernel_dilation, padding)
+    grid = finer_grid(x.grid, window.strides, onto, capacity)
+    return _apply(x, kernel, grid, window, True, precision)
+
+
+def linear(x: T, kernel: jax.Array, precision: PrecisionLike = None) -> T:
+    """Returns `x.feats @ kernel` on voxels or points, at no cost for padding."""
+    _require_channels(require_tensor(x, Tensor, "Linear"), kernel, "Linear")
+    return x.unchecked(_multiply_rows(x.feats, kernel, x.mask, x.fault, precision), x.layout)
+
+
+def _checked_kernel(x: SparseTensor, kernel: Any, what: str) -> jax.Array:
+    require_tensor(x, SparseTensor, what, " js.voxelize turns points into voxels.")
+    kernel = as_array(kernel, "kernel")
+    if kernel.ndim != x.grid.ndim + 2:
+        raise SparseError(
+            f"{what}: the kernel must be (*window, Cin, Cout) and has shape {kernel.shape}, but "
+            f"coords of shape {x.coords.shape} are {x.grid.ndim}-D. Their first column must be the "
+            "batch index."
+        )
+    _require_channels(x, kernel, what)
+    return kernel
+
+
+def _require_channels(x: Tensor[Any], kernel: jax.Array, what: str) -> None:
+    if kernel.shape[-2] != x.feats.shape[1]:
+        raise SparseError(
+            f"{what}: the kernel of shape {kernel.shape} takes {kernel.shape[-2]} channels, but the "
+            f"input has {x.feats.shape[1]}"
+        )
+
+
+def _apply(
+    x: SparseTensor,
+    kernel: jax.Array,
+    grid: Grid,
+    window: Window,
+    transposed: bool,
+    precision: PrecisionLike,
+) -> SparseTensor:
+    if grid.shares_rows_with(x.grid) and not any(window.padding) and max(window.shape) == 1:
+        feats = _multiply_rows(x.feats, kernel, x.mask, grid.fault, precision)
+    else:
+        feats = _convolve(
+            x.feats, kernel, x.coords, grid.coords, grid.fault, window, transposed, precision
+        )
+    return SparseTensor.unchecked(feats, grid)
+
+
+@functools.partial(jax.jit, static_argnums=(5, 6, 7))
+def _convolve(
+    feats: jax.Array,
+    kernel: jax.Array,
+    source: jax.Array,
+    target: jax.Array,
+    fault: Fault,
+    window: Window,
+    transposed: bool,
+    precision: PrecisionLike,
+) -> jax.Array:
+    # A transposition asks for the map of the convolution that it undoes, so XLA builds that once.
+    fine, coarse = (target, source) if transposed else (source, target)
+    forth = kernel_map(fine, coarse, window)
+    back = invert_map(forth, len(fine))
+    maps = (back, forth) if transposed else (forth, back)
+    return kernels.conv(*_operands(feats, kernel), *maps, fault.occurred, precision)
+
+
+@functools.partial(jax.jit, static_argnums=4)
+def _multiply_rows(
+    feats: jax.Array, kernel: jax.Array, mask: jax.Array, fault: Fault, precision: PrecisionLike
+) -> jax.Array:
+    itself = jnp.where(mask, jnp.arange(len(mask), dtype=jnp.int32), -1)[None]
+    return kernels.conv(*_operands(feats, kernel), itself, itself, fault.occurred, precision)
+
+
+def _operands(feats: jax.Array, kernel: jax.Array) -> tuple[jax.Array, jax.Array]:
+    feats = as_float(feats.astype(jnp.result_type(feats, kernel)))
+    kernel = kernel.reshape(math.prod(kernel.shape[:-2]), *kernel.shape[-2:])
+    return feats, kernel.astype(feats.dtype)

@@ -1,0 +1,105 @@
+"""From points to voxels and back."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxsparse.kernels.gather_scatter import gather
+from jaxsparse.kernels.kernel_map import Window, kernel_map
+from jaxsparse.kernels.primitive import accumulator
+from jaxsparse.ops.gather_scatter import gather_rows, reduce_rows
+from jaxsparse.ops.windows import Target, chosen_grid
+from jaxsparse.tensor import Grid, SparseTensor, TensorField
+from jaxsparse.tensor.arguments import PerAxis, as_float, one_of, per_axis
+from jaxsparse.tensor.base import require_tensor
+from jaxsparse.tensor.grid import coarsen
+from jaxsparse.tensor.layout import Stride
+
+
+def voxelize(
+    points: TensorField,
+    stride: PerAxis | None = None,
+    onto: Target | None = None,
+    reduce: str = "mean",
+    capacity: int | None = None,
+) -> SparseTensor:
+    """Reduces the points of each voxel. A point lies in voxel `floor(position) // stride`.
+
+    Args:
+      points: features [N, C] on points.
+      stride: of the result. The default is 1, or that of `onto`.
+      onto: a tensor or grid whose voxels and rows the result takes. Points outside it are ignored,
+        and its voxels that hold no point get zeros. By default the voxels are those of the points.
+      reduce: "mean", "sum", "max", or "first" (in row order).
+      capacity: the rows of a new voxel set. The default is the points' capacity at this stride, if
+        they have one, and otherwise N, which always suffices.
+    """
+    layout = require_tensor(points, TensorField, "voxelize").layout
+    one_of(reduce, "reduce", ("mean", "sum", "max", "first"))
+    asked = None if stride is None else per_axis(stride, layout.ndim, "stride")
+    if onto is None:
+        asked = asked or (1,) * layout.ndim
+        grid, index = Grid.covering(_cells(points, asked), asked, layout, capacity)
+    else:
+        grid = chosen_grid(onto, layout, asked, capacity)
+        index = _rows_of(points, grid)
+    return SparseTensor.on(reduce_rows(points.feats, index, grid.rows, reduce), grid)
+
+
+def devoxelize(
+    voxels: SparseTensor, points: TensorField, mode: str = "nearest", normalize: bool = False
+) -> TensorField:
+    """Reads voxel features at points. Absent voxels count as zero.
+
+    Args:
+      voxels: features [M, C] at any stride.
+      points: where to read. Their own features play no part.
+      mode: "nearest" reads the voxel that a point lies in. "linear" interpolates the 2^D voxels
+        around it, with voxel c's value at position `c * stride`, and is differentiable in the
+        positions.
+      normalize: for "linear", divide by the weight of the voxels that are present.
+    """
+    grid = require_tensor(voxels, SparseTensor, "devoxelize's first argument").grid
+    layout = require_tensor(points, TensorField, "devoxelize's second argument").layout
+    layout.require_same_space(grid, "devoxelize")
+    one_of(mode, "mode", ("nearest", "linear"))
+    if mode == "nearest":
+        feats = gather_rows(voxels.feats, _rows_of(points, grid))
+    else:
+        corners = kernel_map(grid.coords, _cells(points, grid.stride), Window.cube(2, grid.ndim))
+        feats = _interpolate(voxels.feats, corners, points.positions, grid.stride, bool(normalize))
+    return TensorField.on(feats, layout.with_fault(grid.fault))
+
+
+def _cells(points: TensorField, stride: Stride) -> jax.Array:
+    return coarsen(_finest_cells(points.positions, points.batch), stride)
+
+
+@jax.jit
+def _finest_cells(positions: jax.Array, batch: jax.Array) -> jax.Array:
+    return jnp.concatenate([batch[:, None], jnp.floor(positions).astype(jnp.int32)], axis=1)
+
+
+def _rows_of(points: TensorField, grid: Grid) -> jax.Array:
+    return kernel_map(grid.coords, _cells(points, grid.stride), Window.cube(1, grid.ndim))[0]
+
+
+@functools.partial(jax.jit, static_argnums=(3, 4))
+def _interpolate(
+    feats: jax.Array, corners: jax.Array, positions: jax.Array, stride: Stride, normalize: bool
+) -> jax.Array:
+    feats, present = as_float(feats), corners >= 0
+    positions = jnp.where(jnp.isfinite(positions), positions, 0).T
+    whole, size = jnp.floor(positions), np.array(stride, np.int32)[:, None]
+    # Whole cells are taken off as integers, which is exact however far out the point lies.
+    fraction = (positions - whole + whole.astype(jnp.int32) % size) / size
+    upper = np.indices((2,) * len(stride)).reshape(len(stride), -1, 1).astype(bool)
+    weights = present.astype(accumulator(feats.dtype))
+    for side, share in zip(upper, fraction.astype(weights.dtype), strict=True):
+        weights *= jnp.where(side, share, 1 - share)
+    if normalize:
+        total = weights.sum(axis=0)
+        weights /= jnp.where(total > 0, total, 1)
+    return gather(feats, weights, corners)

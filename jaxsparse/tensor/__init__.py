@@ -1,0 +1,20 @@
+"""Sparse tensors, point fields and their faults."""
+
+from jaxsparse.tensor.base import Tensor, cat
+from jaxsparse.tensor.fault import Fault, check
+from jaxsparse.tensor.field import TensorField
+from jaxsparse.tensor.grid import Grid
+from jaxsparse.tensor.shards import expand_shard, squeeze_shard
+from jaxsparse.tensor.sparse import SparseTensor
+
+__all__ = [
+    "Fault",
+    "Grid",
+    "SparseTensor",
+    "Tensor",
+    "TensorField",
+    "cat",
+    "check",
+    "expand_shard",
+    "squeeze_shard",
+]

@@ -1,0 +1,215 @@
+"""What `SparseTensor` and `TensorField` share: features on a layout, and row-wise arithmetic."""
+
+import operator
+from collections.abc import Callable, Iterable
+from typing import Any, Generic, Self, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxsparse.errors import SparseError
+from jaxsparse.tensor.arguments import as_array
+from jaxsparse.tensor.fault import Fault, check
+from jaxsparse.tensor.layout import Capacities, Layout
+
+L = TypeVar("L", bound=Layout)
+T = TypeVar("T", bound="Tensor[Any]")
+
+
+class Tensor(Generic[L]):
+    """An immutable pytree of features, one row for each row of a layout.
+
+    Attributes:
+      feats: [N, C]. Zero on padding, and NaN throughout after a fault.
+      layout: the voxels or points.
+    """
+
+    __slots__ = ("feats", "layout")
+    __array_ufunc__ = None  # NumPy leaves `array * tensor` to __rmul__.
+    feats: jax.Array
+    layout: L
+
+    def __init__(self, feats: Any, layout: L) -> None:
+        feats = as_array(feats, "feats")
+        if feats.ndim != 2 or len(feats) != layout.rows:
+            raise SparseError(
+                f"feats must be [{layout.rows}, C], one row for each of the {layout.rows} voxels "
+                f"or points; got shape {feats.shape}"
+            )
+        self._set(_clean(feats, layout.mask, layout.fault), layout)
+
+    def _set(self, feats: Any, layout: L) -> Self:
+        object.__setattr__(self, "feats", feats)
+        object.__setattr__(self, "layout", layout)
+        return self
+
+    @classmethod
+    def unchecked(cls, feats: Any, layout: L) -> Self:
+        """Wraps features that are already zero on padding, and NaN after a fault."""
+        return object.__new__(cls)._set(feats, layout)
+
+    @classmethod
+    def on(cls, feats: Any, layout: L) -> Self:
+        """Returns a tensor of these features on an existing layout."""
+        tensor = object.__new__(cls)
+        Tensor.__init__(tensor, feats, layout)
+        return tensor
+
+    @property
+    def batch_size(self) -> int:
+        return self.layout.batch_size
+
+    @property
+    def batch(self) -> jax.Array:
+        """Each row's sample, [N]; -1 on padding."""
+        return self.layout.batch
+
+    @property
+    def mask(self) -> jax.Array:
+        """The live rows, [N]."""
+        return self.layout.mask
+
+    @property
+    def sample_mask(self) -> jax.Array:
+        """The samples that have a row, [batch_size]."""
+        return (self.batch[..., None] == np.arange(self.batch_size)).any(axis=-2)
+
+    @property
+    def fault(self) -> Fault:
+        return self.layout.fault
+
+    @property
+    def capacities(self) -> dict[tuple[int, ...], int]:
+        """The rows reserved at each stride."""
+        return self.layout.capacities
+
+    def with_capacities(self, capacities: Capacities) -> Self:
+        """Reserves rows for the voxel sets made from this one: `{stride: rows}`."""
+        return self.unchecked(self.feats, self.layout.with_capacities(capacities))
+
+    def replace(self, *, feats: Any) -> Self:
+        """Returns a tensor with other features, [N, C'], in the same rows."""
+        return self.on(feats, require_unstacked(self).layout)
+
+    def map(self, function: Callable[[jax.Array], jax.Array]) -> Self:
+        """Applies a row-wise function to the features.
+
+        It is shown a live row in place of padding, so `log` or `1 / x` cannot poison a gradient.
+        """
+        return self.replace(feats=function(_fill_padding(require_unstacked(self).feats, self.mask)))
+
+    def unbatch(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Returns, on the host, each sample's features and its coordinates or positions [n, D].
+
+        Padding is gone and rows keep their order. With a shard axis, shard 0's samples come first.
+        """
+        check(self)
+        arrays = [np.asarray(a) for a in (self.batch, self.feats, self.layout.places)]
+        shards = zip(*arrays, strict=True) if arrays[0].ndim > 1 else [arrays]
+        return [
+            (feats[batch == sample], places[batch == sample])
+            for batch, feats, places in shards
+            for sample in range(self.batch_size)
+        ]
+
+    def _combine(self, other: Any, function: Callable[[Any, Any], Any], what: str) -> Self:
+        if isinstance(other, Tensor):
+            layout, other = _common_layout([self, other], what), other.feats
+        else:
+            layout, other = require_unstacked(self).layout, as_array(other, "the other operand")
+        try:
+            jnp.broadcast_shapes(self.feats.shape, other.shape)
+        except ValueError:
+            raise SparseError(
+                f"{what}: features of shapes {self.feats.shape} and {other.shape} do not broadcast"
+            ) from None
+        feats = self.feats
+        if function is operator.mul:  # Each factor's padding would reach the other's gradient.
+            feats, other = (jnp.where(layout.mask[:, None], x, 0) for x in (feats, other))
+        return self.on(function(feats, other), layout)
+
+    def __add__(self, other: Any) -> Self:
+        return self._combine(other, operator.add, "+")
+
+    def __sub__(self, other: Any) -> Self:
+        return self._combine(other, operator.sub, "-")
+
+    def __rsub__(self, other: Any) -> Self:
+        return -self + other
+
+    def __mul__(self, other: Any) -> Self:
+        return self._combine(other, operator.mul, "*")
+
+    def __neg__(self) -> Self:
+        return self.replace(feats=-self.feats)
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise AttributeError(f"a {type(self).__name__} is immutable: use .replace(feats=...)")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.unchecked, (self.feats, self.layout)
+
+    def _describe(self, details: str) -> str:
+        feats = jax.typeof(self.feats) if hasattr(self.feats, "dtype") else self.feats
+        return f"{type(self).__name__}(feats={feats}, batch_size={self.batch_size}{details})"
+
+    def tree_flatten_with_keys(self) -> tuple[Any, None]:
+        key = jax.tree_util.GetAttrKey
+        return ((key("feats"), self.feats), (key("layout"), self.layout)), None
+
+    @classmethod
+    def tree_unflatten(cls, _: None, children: Any) -> Self:
+        return cls.unchecked(*children)
+
+
+def cat(tensors: Iterable[T]) -> T:
+    """Joins the channels of tensors that have the same voxel, or point, in each row."""
+    if isinstance(tensors, Tensor) or not (parts := list(tensors)):
+        raise SparseError("cat takes a list of one tensor or more: js.cat([x, y])")
+    layout = _common_layout(parts, "cat")
+    return parts[0].on(jnp.concatenate([part.feats for part in parts], axis=1), layout)
+
+
+def require_unstacked(x: T) -> T:
+    """Raises for a tensor that still has its leading shard axis."""
+    if x.feats.ndim != 2:
+        raise SparseError(
+            f"this {type(x).__name__} has features of shape {x.feats.shape}, with a leading shard "
+            "axis. Use it inside jax.shard_map, after js.squeeze_shard."
+        )
+    return x
+
+
+def require_tensor(x: Any, kind: type[T], what: str, advice: str = "") -> T:
+    """Returns x if it is a tensor of this kind with no shard axis, and raises otherwise."""
+    if not isinstance(x, kind):
+        name = "SparseTensor or TensorField" if kind is Tensor else kind.__name__
+        raise SparseError(f"{what} needs a {name}, not a {type(x).__name__}.{advice}")
+    return require_unstacked(x)
+
+
+def _common_layout(tensors: list[Any], what: str) -> Any:
+    layout = require_tensor(tensors[0], Tensor, what).layout
+    for other in tensors[1:]:
+        layout = layout.joined(require_tensor(other, type(tensors[0]), what).layout, what)
+    return layout
+
+
+@jax.jit
+def _clean(feats: jax.Array, mask: jax.Array, fault: Fault) -> jax.Array:
+    if not jnp.issubdtype(feats.dtype, jnp.inexact):
+        return jnp.where(mask[:, None], feats, jnp.zeros((), feats.dtype))
+    filler = jnp.where(fault.occurred, jnp.nan, 0).astype(feats.dtype)
+    return jnp.where((mask & ~fault.occurred)[:, None], feats, filler)
+
+
+@jax.jit
+def _fill_padding(feats: jax.Array, mask: jax.Array) -> jax.Array:
+    if len(feats) == 0:
+        return feats
+    live_row = jax.lax.stop_gradient(feats)[jnp.argmax(mask)]
+    return jnp.where(mask[:, None], feats, jnp.where(mask.any(), live_row, jnp.ones_like(live_row)))

@@ -1,0 +1,116 @@
+"""A set of voxels at one stride."""
+
+import dataclasses
+import functools
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxsparse.errors import SparseError
+from jaxsparse.kernels.kernel_map import MAX_COORD
+from jaxsparse.kernels.unique import unique
+from jaxsparse.tensor.arguments import PerAxis, as_int32, batch_size_for, per_axis, static_int
+from jaxsparse.tensor.fault import Cause, Fault
+from jaxsparse.tensor.layout import STATIC, Layout, Stride, bad_batch_index
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class Grid(Layout):
+    """The voxels of a `SparseTensor`. Get one from `x.grid` or `Grid.from_coords`.
+
+    Attributes:
+      coords: int32 [N, 1+D]: the batch index (-1 on padding), then the cell.
+      stride: the size of a cell on each axis, in finest cells.
+    """
+
+    coords: jax.Array
+    stride: Stride = dataclasses.field(metadata=STATIC)
+
+    def __post_init__(self) -> None:
+        if max(self.stride) > MAX_COORD:
+            raise SparseError(f"a stride can be at most 2^30, not {self.stride}")
+
+    @classmethod
+    def from_coords(cls, coords: Any, batch_size: int | None = None, stride: PerAxis = 1) -> "Grid":
+        """Checks coordinates and returns their grid. The arguments are `SparseTensor`'s."""
+        advice = " For points, use js.TensorField and js.voxelize."
+        coords = as_int32(coords, "coords", advice)
+        if coords.ndim != 2 or not 2 <= coords.shape[1] <= 5:
+            raise SparseError(
+                "coords must be [N, 1+D]: the batch index, then 1 to 4 spatial axes; "
+                f"got shape {coords.shape}"
+            )
+        stride = per_axis(stride, coords.shape[1] - 1, "stride")
+        batch_size = batch_size_for(batch_size, coords[:, 0])
+        fault = _inspect(coords, batch_size).raise_if_known()
+        return cls(coords=coords, stride=stride, batch_size=batch_size, fault=fault)
+
+    @classmethod
+    def covering(
+        cls, cells: jax.Array, stride: Stride, source: Layout, capacity: int | None
+    ) -> tuple["Grid", jax.Array]:
+        """Returns the grid of the distinct `cells` [N, 1+D], and each one's row in it.
+
+        The samples, capacities and fault are those of `source`.
+        """
+        if capacity is None:
+            capacity = source.capacities.get(stride, len(cells))
+        capacity = static_int(capacity, "capacity")
+        coords, inverse, count = unique(cells, capacity)
+        grid = cls(
+            coords=coords,
+            stride=stride,
+            batch_size=source.batch_size,
+            reserved=source.reserved,
+            fault=source.fault,
+        )
+        if capacity < len(cells):
+            grid = grid.with_fault(Fault.overflow(count, capacity, stride).raise_if_known())
+        return grid, inverse
+
+    @property
+    def ndim(self) -> int:
+        return len(self.stride)
+
+    @property
+    def batch(self) -> jax.Array:
+        return self.coords[..., 0]
+
+    @property
+    def places(self) -> jax.Array:
+        return self.coords[..., 1:]
+
+    @property
+    def rows(self) -> int:
+        return self.coords.shape[-2]
+
+    def shares_rows_with(self, other: Self) -> bool:
+        return self.coords is other.coords
+
+    def joined(self, other: Self, what: str) -> Self:
+        if self.ndim == other.ndim and self.stride != other.stride:
+            raise SparseError(f"{what}: strides {self.stride} and {other.stride} differ")
+        return super().joined(other, what)
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def coarsen(coords: jax.Array, factor: Stride) -> jax.Array:
+    """Returns the cells, `factor` times as large, that hold these ones."""
+    return coords // np.array((1, *factor), np.int32)
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def _inspect(coords: jax.Array, batch_size: int) -> Fault:
+    live, cells = coords[:, 0] >= 0, coords[:, 1:]
+    outside = live[:, None] & ((cells < -MAX_COORD) | (cells > MAX_COORD))
+    _, _, distinct = unique(coords, 0)
+    return Fault.when(
+        {
+            Cause.BATCH_INDEX: bad_batch_index(coords[:, 0], batch_size),
+            Cause.OUT_OF_RANGE: outside,
+            Cause.DUPLICATE: (distinct != live.sum(dtype=jnp.int32)) & ~outside.any(),
+        }
+    )

@@ -1,0 +1,110 @@
+"""What voxel grids and point sets have in common: rows, samples, capacities and a fault."""
+
+import abc
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+
+from jaxsparse.errors import SparseError
+from jaxsparse.tensor.arguments import per_axis, static_int
+from jaxsparse.tensor.fault import Cause, Fault
+
+Stride = tuple[int, ...]
+Capacities = Mapping[int, int] | Mapping[Stride, int] | Mapping[int | Stride, int]
+STATIC = {"static": True}
+
+
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class Layout(abc.ABC):
+    """Where the rows of a tensor are.
+
+    Attributes:
+      batch_size: the number of samples.
+      reserved: (stride, rows) pairs, sorted; `capacities` as static data.
+      fault: what has gone wrong so far.
+    """
+
+    batch_size: int = dataclasses.field(metadata=STATIC)
+    reserved: tuple[tuple[Stride, int], ...] = dataclasses.field(default=(), metadata=STATIC)
+    fault: Fault = dataclasses.field(default_factory=Fault)
+
+    @property
+    @abc.abstractmethod
+    def ndim(self) -> int:
+        """The number of spatial axes."""
+
+    @property
+    @abc.abstractmethod
+    def batch(self) -> jax.Array:
+        """Each row's sample, int32 [N]; -1 on padding."""
+
+    @property
+    @abc.abstractmethod
+    def places(self) -> jax.Array:
+        """Each row's coordinates or position, [N, D]."""
+
+    @abc.abstractmethod
+    def shares_rows_with(self, other: Self) -> bool:
+        """Says whether the two are known, without looking at values, to have the same rows."""
+
+    @property
+    def rows(self) -> int:
+        return self.batch.shape[-1]
+
+    @property
+    def mask(self) -> jax.Array:
+        """The live rows, [N]."""
+        return self.batch >= 0
+
+    @property
+    def capacities(self) -> dict[Stride, int]:
+        """The rows reserved at each stride."""
+        return dict(self.reserved)
+
+    def with_capacities(self, capacities: Capacities) -> Self:
+        """Returns a copy that reserves these rows at these strides, and keeps the other strides."""
+        given = {
+            per_axis(stride, self.ndim, "a stride"): static_int(rows, "a capacity")
+            for stride, rows in capacities.items()
+        }
+        return dataclasses.replace(self, reserved=tuple(sorted((self.capacities | given).items())))
+
+    def with_fault(self, fault: Fault) -> Self:
+        """Returns a copy that has this fault too."""
+        return dataclasses.replace(self, fault=self.fault | fault)
+
+    def require_same_space(self, other: "Layout", what: str) -> None:
+        """Raises unless both have the same samples and axes."""
+        if self.ndim != other.ndim:
+            raise SparseError(f"{what}: one side is {self.ndim}-D and the other {other.ndim}-D")
+        if self.batch_size != other.batch_size:
+            raise SparseError(
+                f"{what}: batch sizes {self.batch_size} and {other.batch_size} differ"
+            )
+
+    def joined(self, other: Self, what: str) -> Self:
+        """Returns the layout of a row-wise combination, with a fault if the rows differ."""
+        self.require_same_space(other, what)
+        if self.rows != other.rows:
+            raise SparseError(
+                f"{what} needs the same voxel or point in each row, but one side has {self.rows} "
+                f"rows and the other {other.rows}. Put one on the other's voxels with onto=."
+            )
+        layout = self.with_fault(other.fault)
+        if self.shares_rows_with(other):
+            return layout
+        mismatch = _mismatch(self.batch, self.places, other.batch, other.places)
+        return layout.with_fault(mismatch.raise_if_known())
+
+
+@jax.jit
+def _mismatch(batch: Any, places: Any, other_batch: Any, other_places: Any) -> Fault:
+    same = (batch == other_batch) & (places == other_places).all(axis=-1)
+    return Fault.when({Cause.MISMATCH: ~same & (jnp.maximum(batch, other_batch) >= 0)})
+
+
+def bad_batch_index(batch: jax.Array, batch_size: int) -> jax.Array:
+    return (batch < -1) | (batch >= batch_size)

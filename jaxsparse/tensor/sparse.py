@@ -1,0 +1,57 @@
+"""Features on voxels."""
+
+from typing import Any
+
+import jax
+
+from jaxsparse.errors import SparseError
+from jaxsparse.tensor.arguments import PerAxis, per_axis
+from jaxsparse.tensor.base import Tensor
+from jaxsparse.tensor.grid import Grid
+
+
+@jax.tree_util.register_pytree_with_keys_class
+class SparseTensor(Tensor[Grid]):
+    """Features on distinct voxels. Rows stay in the caller's order, and samples may interleave.
+
+    Args:
+      feats: [N, C].
+      coords: int [N, 1+D] with D in 1..4: the batch index (-1 marks padding), then the cell, within
+        2^30 of zero. Or the `grid` of another tensor, which needs no further argument.
+      batch_size: the number of samples. Outside a trace it defaults to the last index plus one.
+      stride: the size of a cell, in finest cells: an int or one for each axis. The default is 1.
+    """
+
+    __slots__ = ()
+
+    def __init__(
+        self, feats: Any, coords: Any, batch_size: int | None = None, stride: PerAxis | None = None
+    ) -> None:
+        if not isinstance(coords, Grid):
+            coords = Grid.from_coords(coords, batch_size, 1 if stride is None else stride)
+        elif batch_size not in (None, coords.batch_size) or (
+            stride is not None and per_axis(stride, coords.ndim, "stride") != coords.stride
+        ):
+            raise SparseError(
+                f"the grid has batch_size {coords.batch_size} and stride {coords.stride}. To "
+                "change them, pass its .coords."
+            )
+        super().__init__(feats, coords)
+
+    @property
+    def grid(self) -> Grid:
+        """The voxels, stride and capacities."""
+        return self.layout
+
+    @property
+    def coords(self) -> jax.Array:
+        """int32 [N, 1+D]: the batch index, then the cell."""
+        return self.layout.coords
+
+    @property
+    def stride(self) -> tuple[int, ...]:
+        """The size of a cell on each axis, in finest cells."""
+        return self.layout.stride
+
+    def __repr__(self) -> str:
+        return self._describe(f", stride={self.stride}")

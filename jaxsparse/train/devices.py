@@ -1,0 +1,74 @@
+"""Choosing the devices of a run."""
+
+import contextlib
+import os
+from pathlib import Path
+
+import jax
+import numpy as np
+from jax.sharding import Mesh
+
+from jaxsparse.errors import SparseError
+from jaxsparse.tensor.arguments import static_int
+
+AXIS = "data"
+
+# XLA ends the process when CPU devices reach a collective 40 s apart, which a few cores that
+# share many devices can do.
+_PATIENCE = {
+    "xla_cpu_collective_call_warn_stuck_timeout_seconds": 600,
+    "xla_cpu_collective_call_terminate_timeout_seconds": 3600,
+}
+
+
+def make_mesh(devices: int | None = None, platform: str | None = None) -> Mesh:
+    """Returns a mesh with the one axis `"data"`, and prints what it is made of.
+
+    Call it before anything else uses JAX, so that it can still split the CPU into devices.
+
+    Args:
+      devices: how many. The default is every accelerator, or one CPU device.
+      platform: "cpu", "gpu" or "tpu". The default is the accelerators, if there are any.
+    """
+    if devices is not None:
+        static_int(devices, "the number of devices", 1)
+    _prepare_cpu(devices, only_cpu=platform == "cpu")
+    try:
+        found = jax.devices(platform)
+    except RuntimeError as error:
+        raise SparseError(f"JAX has no {platform} device; try --platform cpu. ({error})") from None
+
+    count, on_cpu = devices or len(found), found[0].platform == "cpu"
+    if count > len(found) and on_cpu:
+        raise SparseError(
+            f"{count} devices were asked for, but JAX has already started with {len(found)} on the "
+            f"CPU. Call make_mesh before any other use of JAX, or set JAX_NUM_CPU_DEVICES={count}."
+        )
+    if count > len(found):
+        raise SparseError(
+            f"{count} devices were asked for, but this machine has {len(found)} "
+            f"({found[0].device_kind}). Pass --devices {len(found)}, or --platform cpu to run on "
+            f"{count} CPU devices."
+        )
+    noun = "device" if count == 1 else "devices"
+    reason = "No accelerator found: using" if on_cpu and platform is None else "Using"
+    print(f"{reason} {count} {'CPU' if on_cpu else found[0].device_kind} {noun}.", flush=True)
+    return Mesh(np.array(found[:count]), (AXIS,))
+
+
+def _prepare_cpu(devices: int | None, only_cpu: bool) -> None:
+    flags = os.environ.get("XLA_FLAGS", "")
+    added = [f"--{flag}={seconds}" for flag, seconds in _PATIENCE.items() if flag not in flags]
+    os.environ["XLA_FLAGS"] = " ".join([flags, *added]).strip()
+    if only_cpu:
+        jax.config.update("jax_platforms", "cpu")
+    if devices is not None:
+        with contextlib.suppress(RuntimeError):  # JAX has started; its devices may still suffice.
+            jax.config.update("jax_num_cpu_devices", devices)
+
+
+def use_compilation_cache() -> None:
+    """Keeps compiled steps in the user's cache folder, unless JAX has been given another."""
+    if jax.config.values["jax_compilation_cache_dir"] is None:
+        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+        jax.config.update("jax_compilation_cache_dir", str(cache / "jaxsparse"))

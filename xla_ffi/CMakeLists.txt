@@ -1,0 +1,58 @@
+cmake_minimum_required(VERSION 3.21)
+project(jaxsparse LANGUAGES CXX)
+
+option(JAXSPARSE_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
+option(JAXSPARSE_EMULATE_AVX512
+       "For tests: build the AVX-512 routines from AVX2 instructions, so that more machines run them"
+       OFF)
+
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(pybind11 CONFIG REQUIRED)
+execute_process(
+  COMMAND "${Python_EXECUTABLE}" -c
+          "import jaxlib.version as v, os; print(os.path.dirname(v.__file__), v.__version__, sep=';')"
+  OUTPUT_VARIABLE jaxlib OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+list(GET jaxlib 0 jaxlib_dir)
+list(GET jaxlib 1 jaxlib_version)
+
+include_directories("${PROJECT_SOURCE_DIR}")
+include_directories(SYSTEM "${jaxlib_dir}/include")
+add_compile_options(-Wall -Wextra)
+if(JAXSPARSE_SANITIZE)
+  add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -O1 -g1)
+  add_link_options(-fsanitize=address,undefined)
+endif()
+
+# The module is top-level, not inside the package, so that a checkout finds an installed one.
+# NO_EXTRAS: link-time optimisation could move wide instructions into baseline code.
+file(GLOB handlers CONFIGURE_DEPENDS cpu/*.cc)
+pybind11_add_module(_jaxsparse_cpu NO_EXTRAS ${handlers})
+target_compile_definitions(_jaxsparse_cpu PRIVATE JAXSPARSE_JAXLIB="${jaxlib_version}")
+install(TARGETS _jaxsparse_cpu LIBRARY DESTINATION .)
+
+# One source, compiled once for each instruction set; cpu/isa.cc chooses at run time.
+function(add_instruction_set name lanes registers)
+  add_library(simd_${name} OBJECT cpu/simd/routines.cc)
+  target_compile_definitions(simd_${name} PRIVATE JAXSPARSE_ISA=${name} JAXSPARSE_LANES=${lanes}
+                                                  JAXSPARSE_REGISTERS=${registers})
+  target_compile_options(simd_${name} PRIVATE -ffp-contract=fast ${ARGN})
+  target_link_libraries(_jaxsparse_cpu PRIVATE simd_${name})
+endfunction()
+
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  add_instruction_set(baseline 4 16)
+  add_instruction_set(avx2 8 16 -mavx2 -mfma)
+  if(JAXSPARSE_EMULATE_AVX512)
+    add_instruction_set(avx512 16 32 -mavx2 -mfma -Wno-psabi)
+    target_compile_definitions(_jaxsparse_cpu PRIVATE JAXSPARSE_EMULATE_AVX512)
+  else()
+    add_instruction_set(avx512 16 32 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma)
+  endif()
+else()
+  add_instruction_set(baseline 4 32)
+endif()

@@ -1,0 +1,42 @@
+#pragma once
+
+#include "common/call.h"
+
+namespace jaxsparse {
+
+// The number of rows that the mask selects, and stats = [their mean, their biased variance].
+struct Moments {
+  Matrix x;
+  Table<uint8_t> mask;
+  Table<int32_t> count;
+  Table<float> stats;
+
+  explicit Moments(const Call& call)
+      : x(call.arg(0).Features()),
+        mask(call.arg(1).Bools(2)),
+        count(call.result(0).Ints(1)),
+        stats(call.result(1).Floats(2)) {
+    Require(mask.rows == x.rows && mask.cols == 1, "mask needs one entry a row");
+    Require(count.rows == 1 && stats.rows == 2 && stats.cols == x.cols, "wrong result shape");
+  }
+};
+
+// out = [sum of grad * (x - center), sum of grad] over the rows that the mask selects.
+struct Sums {
+  Matrix grad, x;
+  Table<float> center, out;
+  Table<uint8_t> mask;
+
+  explicit Sums(const Call& call)
+      : grad(call.arg(0).Features()),
+        x(call.arg(1).Features()),
+        center(call.arg(2).Floats(1)),
+        out(call.result(0).Floats(2)),
+        mask(call.arg(3).Bools(2)) {
+    Require(grad.rows == x.rows && grad.cols == x.cols, "grad and x differ in shape");
+    Require(mask.rows == x.rows && mask.cols == 1, "mask needs one entry a row");
+    Require(center.rows == x.cols && out.rows == 2 && out.cols == x.cols, "channel counts differ");
+  }
+};
+
+}  // namespace jaxsparse

@@ -1,0 +1,58 @@
+// Turns a function of a kernel's arguments into an XLA FFI handler, and lists it for module.cc.
+#pragma once
+
+#include <map>
+#include <new>
+#include <string>
+
+#include "common/call.h"
+#include "cpu/pool.h"
+
+namespace jaxsparse::cpu {
+
+inline std::map<std::string, XLA_FFI_Handler*>& Handlers() {
+  static std::map<std::string, XLA_FFI_Handler*> handlers;
+  return handlers;
+}
+
+template <typename Args, void (*Run)(const Args&, Pool&)>
+class Register {
+ public:
+  explicit Register(const char* name) {
+    name_ = name;
+    Handlers()[name] = &Handle;
+  }
+
+ private:
+  static ffi::Error Execute(ffi::ThreadPool threads, ffi::RemainingArgs args,
+                            ffi::RemainingRets results, ffi::Dictionary attributes) {
+    try {
+      Pool pool(threads);
+      Run(Args(Call(args, results, attributes)), pool);
+      return ffi::Error::Success();
+    } catch (const std::bad_alloc&) {
+      return Failure(ffi::ErrorCode::kResourceExhausted, "out of memory");
+    } catch (const std::exception& error) {
+      return Failure(ffi::ErrorCode::kInvalidArgument, error.what());
+    }
+  }
+
+  static ffi::Error Failure(ffi::ErrorCode code, const char* message) {
+    return ffi::Error(code, std::string("jaxsparse ") + name_ + ": " + message);
+  }
+
+  static XLA_FFI_Error* Handle(XLA_FFI_CallFrame* frame) {
+    static auto* handler = ffi::Ffi::Bind()
+                               .Ctx<ffi::ThreadPool>()
+                               .RemainingArgs()
+                               .RemainingRets()
+                               .Attrs()
+                               .To(Execute)
+                               .release();
+    return handler->Call(frame);
+  }
+
+  static inline const char* name_;
+};
+
+}  // namespace jaxsparse::cpu

@@ -1,0 +1,33 @@
+// The masked column sums of batch norm. The compiler vectorises the loops over channels.
+#pragma once
+
+#include "cpu/simd/vector.h"
+
+namespace jaxsparse::cpu {
+namespace {
+
+void Deviations(const float* x, const uint8_t* mask, int64_t count, int64_t cols,
+                const float* center, float* __restrict sum, float* __restrict squares) {
+  for (int64_t i = 0; i < count; ++i, x += cols) {
+    if (!mask[i]) continue;
+    for (int64_t c = 0; c < cols; ++c) {
+      const float deviation = x[c] - center[c];
+      sum[c] += deviation;
+      squares[c] += deviation * deviation;
+    }
+  }
+}
+
+void Products(const float* grad, const float* x, const uint8_t* mask, int64_t count, int64_t cols,
+              const float* center, float* __restrict products, float* __restrict sum) {
+  for (int64_t i = 0; i < count; ++i, grad += cols, x += cols) {
+    if (!mask[i]) continue;
+    for (int64_t c = 0; c < cols; ++c) {
+      products[c] += grad[c] * (x[c] - center[c]);
+      sum[c] += grad[c];
+    }
+  }
+}
+
+}  // namespace
+}  // namespace jaxsparse::cpu

@@ -1,0 +1,30 @@
+// Compiled once for each instruction set; CMakeLists.txt defines JAXSPARSE_ISA and the vector size.
+#include "cpu/simd/routines.h"
+
+#include "cpu/simd/conv.h"
+#include "cpu/simd/norm.h"
+#include "cpu/simd/rows.h"
+
+#define JAXSPARSE_QUOTE(name) #name
+#define JAXSPARSE_NAME(name) JAXSPARSE_QUOTE(name)
+
+namespace jaxsparse::cpu {
+
+extern const Routines JAXSPARSE_ISA;
+const Routines JAXSPARSE_ISA = {
+    JAXSPARSE_NAME(JAXSPARSE_ISA),
+    kLanes,
+    Load,
+    Store,
+    LoadRows,
+    Compact,
+    Pack,
+    Multiply,
+    Outer,
+    WeightedSum,
+    KeepGreater,
+    Deviations,
+    Products,
+};
+
+}  // namespace jaxsparse::cpu

@@ -1,0 +1,65 @@
+// The inner loops of the kernels, as a table with one instance for each instruction set.
+//
+// Code in this folder is compiled several times with different -m flags. It therefore has internal
+// linkage only and uses no standard-library template: the linker keeps one copy of such a function,
+// and might keep the one that this processor cannot run.
+#pragma once
+
+#include <cstdint>
+
+#include "common/matrix.h"
+
+namespace jaxsparse::cpu {
+
+// Float32 rows, `stride` floats apart.
+struct Rows {
+  float* data;
+  int64_t stride;
+};
+
+// Pair i joins row from[i] of one matrix to row to[i] of another.
+struct Pairs {
+  const int32_t* from;
+  const int32_t* to;
+  int64_t count;
+};
+
+struct Routines {
+  const char* name;
+  int64_t lanes;
+
+  // Convert `count` elements of a matrix, from flat position `first` on, to and from float32.
+  void (*load)(const Matrix& matrix, int64_t first, int64_t count, float* out);
+  void (*store)(const Matrix& matrix, int64_t first, int64_t count, const float* values);
+  // out[i] = matrix[index[i]], in float32, with zeros up to a whole number of vectors.
+  void (*load_rows)(const Matrix& matrix, const int32_t* index, int64_t count, Rows out);
+
+  // Lists (map[i], first + i) for each map[i] in [0, limit), and returns how many there are.
+  // Both lists need room for `count` entries.
+  int64_t (*compact)(const int32_t* map, int64_t count, int64_t limit, int64_t first, int32_t* from,
+                     int32_t* to);
+  // Lays out a [depth, cols] matrix (stored as [cols, depth] if transposed) for `multiply`.
+  // `packed` holds depth rows of cols rounded up to whole vectors.
+  void (*pack)(const float* kernel, int64_t depth, int64_t cols, bool transposed, float* packed);
+  // out[to] += x[from] @ packed, for each pair. Rows of out hold whole vectors.
+  void (*multiply)(Rows x, Pairs pairs, const float* packed, int64_t depth, int64_t cols, Rows out);
+  // out[depth, cols] += x[:count].T @ grad[:count]. Rows of grad and out hold whole vectors.
+  void (*outer)(Rows x, Rows grad, int64_t count, int64_t depth, int64_t cols, Rows out);
+
+  // out = sum over i of weights[i] * matrix[index[i]].
+  void (*weighted_sum)(const Matrix& matrix, const int32_t* index, const float* weights,
+                       int64_t count, float* out);
+  // Where values beats best (NaN beats any number) or winners is still -1, records it and `row`.
+  void (*keep_greater)(const float* values, int32_t row, int64_t cols, float* best,
+                       int32_t* winners);
+
+  // Over the rows of x[:count] that the mask selects, adds x - center to sum and its square to
+  // squares.
+  void (*deviations)(const float* x, const uint8_t* mask, int64_t count, int64_t cols,
+                     const float* center, float* sum, float* squares);
+  // Likewise adds grad * (x - center) to products and grad to sum.
+  void (*products)(const float* grad, const float* x, const uint8_t* mask, int64_t count,
+                   int64_t cols, const float* center, float* products, float* sum);
+};
+
+}  // namespace jaxsparse::cpu
