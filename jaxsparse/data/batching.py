@@ -17,6 +17,7 @@ from jaxsparse.tensor.field import Points
 
 BLOCK = 1024  # Cells. A multiple of every usual stride, so a shift by it splits no voxel.
 _MAX_POSITION = 2**24  # float32 tells cells apart up to here.
+_SMALLEST = np.finfo(np.float32).smallest_normal
 
 
 @jax.tree_util.register_dataclass
@@ -85,6 +86,8 @@ def place(cloud: PointCloud, voxel_size: VoxelSize) -> Placed:
     cells, positions = np.floor(exact), exact.astype(np.float32)
     rounded_up = positions >= cells + 1
     positions[rounded_up] = np.nextafter(positions[rounded_up], np.float32(-np.inf))
+    # XLA reads a denormal number as zero, which lies in the next voxel.
+    positions[(cells < 0) & (positions > -_SMALLEST)] = -_SMALLEST
 
     cells, voxels = cells.astype(np.int32), []
     for _ in STRIDES:

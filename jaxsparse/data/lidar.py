@@ -24,7 +24,7 @@ class Lidar:
         self._rays = np.stack(
             [flat * np.cos(self._azimuth), flat * np.sin(self._azimuth), np.sin(up)]
         )
-        self._range = np.full(up.size, reach)
+        self._range = np.full(up.size, float(reach))
         self._label = np.full(up.size, -1, np.int32)
 
     def plane(self, label: int, height: float, slope: Vector) -> None:

@@ -1,0 +1,52 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from jaxsparse.kernels.gather_scatter import gather, scatter
+from tests.helpers import TOLERANCE, assert_close, normal, with_nan_padding
+
+
+@pytest.mark.parametrize("dtype", list(TOLERANCE))
+@pytest.mark.parametrize(("terms", "channels"), [(1, 1), (8, 19), (3, 64), (70, 101)])
+def test_against_a_dense_matrix(implementation, rng, dtype, terms, channels):
+    size, count = 50, 700
+    index = rng.integers(-2, size + 2, (terms, count), np.int32)
+    index[index == 7], index[:, ::9] = -1, -1
+    valid = (index >= 0) & (index < size)
+    weights = np.where(valid, normal(rng, terms, count), np.nan).astype(np.float32)
+    matrix = np.zeros((count, size))
+    np.add.at(matrix, (np.nonzero(valid)[1], index[valid]), weights[valid])
+    table, rows = (normal(rng, n, channels, dtype=dtype) for n in (size, count))
+
+    gathered = gather(with_nan_padding(table, np.arange(size) != 7), weights, index)
+    scattered = scatter(with_nan_padding(rows, valid.any(axis=0)), weights, index, size)
+
+    assert gathered.dtype == scattered.dtype == jnp.dtype(dtype)
+    assert_close(gathered, matrix @ table.astype(float), TOLERANCE[dtype])
+    assert_close(scattered, matrix.T @ rows.astype(float), TOLERANCE[dtype])
+
+
+def test_a_long_segment_keeps_its_precision():
+    rows, index = np.full((1_000_000, 1), 0.1, np.float32), np.zeros((1, 1_000_000), np.int32)
+    assert_close(scatter(rows, np.ones(index.shape, np.float32), index, 1), [[100_000]], 1e-6)
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+def test_conversions_round_as_numpy_does(implementation, rng, dtype):
+    every = np.arange(2**16, dtype=np.uint16).view(jnp.dtype(dtype)).reshape(-1, 32)
+    index = np.arange(len(every), dtype=np.int32)[None]
+    for factor in np.float32([1, 0.5, 1.5, 1 / 3, 1.00048828125, 1.00390625, 7]):
+        with np.errstate(all="ignore"):
+            wide = every.astype(np.float32)
+            expected = (wide * factor).astype(every.dtype).astype(np.float32)
+            tiny = np.minimum(abs(wide), abs(wide * factor)) < 2.0**-126  # XLA flushes these.
+        got = np.asarray(gather(every, np.full(index.shape, factor), index)).astype(np.float32)
+        np.testing.assert_array_equal(got[~tiny], expected[~tiny])
+
+
+def test_weight_gradients_ignore_nan_in_unused_rows(backend):
+    rows, index = np.float32([[1, 2], [np.nan, np.nan]]), np.int32([[0, -1]])
+    grad = np.float32([[3, 4], [np.nan, np.nan]])
+    _, back = jax.vjp(lambda w: gather(rows, w, index), np.ones((1, 2), np.float32))
+    assert back(grad)[0].tolist() == [[11, 0]]

@@ -1,0 +1,113 @@
+"""Each differentiable primitive under JAX's transformations, against plain `jax.numpy`."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.sharding import PartitionSpec as P
+
+from jaxsparse.kernels import conv, gather_scatter, norm
+from jaxsparse.kernels.kernel_map import invert_map
+from tests.helpers import assert_trees_close, mesh_of, normal
+from tests.kernels.test_conv import random_map
+
+INDEX = random_map(np.random.default_rng(1), 3, 7, 6)
+ONE_HOT = (INDEX[..., None] == np.arange(7)).astype(np.float32)  # [offset, target, source]
+MASK = (np.arange(7) % 3 != 1)[:, None]
+CENTER = np.float32([0.5, -1])
+
+
+def maps():
+    return INDEX, invert_map(INDEX, 7), jnp.bool_(False)
+
+
+def plain_moments(x, y):
+    live = (x * y)[MASK[:, 0]]
+    return jnp.stack([live.mean(axis=0), live.var(axis=0)])
+
+
+# The primitive, the same without it, and the shapes of its two arguments.
+CASES = {
+    "conv": (
+        lambda x, w: conv.conv(x, w, *maps()),
+        lambda x, w: jnp.einsum("kmn,ni,kio->mo", ONE_HOT, x, w),
+        ((7, 2), (3, 2, 4)),
+    ),
+    "conv_kernel_grad": (
+        lambda x, g: conv.kernel_grad_p(x, g, *maps(), precision=None),
+        lambda x, g: jnp.einsum("kmn,ni,mo->kio", ONE_HOT, x, g),
+        ((7, 2), (6, 4)),
+    ),
+    "gather": (
+        lambda x, w: gather_scatter.gather(x, w, INDEX),
+        lambda x, w: jnp.einsum("kmn,nc,km->mc", ONE_HOT, x, w),
+        ((7, 2), (3, 6)),
+    ),
+    "scatter": (
+        lambda x, w: gather_scatter.scatter(x, w, INDEX, 7),
+        lambda x, w: jnp.einsum("kmn,mc,km->nc", ONE_HOT, x, w),
+        ((6, 2), (3, 6)),
+    ),
+    "moments": (lambda x, y: norm.moments(x * y, MASK)[1], plain_moments, ((7, 2), (7, 2))),
+    "sums": (
+        lambda g, x: norm.sums_p(g, x, CENTER, MASK),
+        lambda g, x: jnp.stack([(MASK * g * (x - CENTER)).sum(0), (MASK * g).sum(0)]),
+        ((7, 2), (7, 2)),
+    ),
+    "affine": (
+        lambda x, c: norm.affine(x, c, CENTER, MASK),
+        lambda x, c: MASK * ((x - CENTER) * c[0] + c[1]),
+        ((7, 2), (2, 2)),
+    ),
+}
+
+
+def transformed(f, a, b):
+    def loss(a, b):
+        return jnp.sin(f(a, b)).sum()
+
+    grad, both = jax.grad(loss, (0, 1)), jnp.stack([a, a * a])
+
+    def sharded_loss(a, b):
+        return jax.lax.psum(loss(a[0], b), "data")
+
+    specs = P("data"), P()
+    mapped = jax.shard_map(sharded_loss, mesh=mesh_of(2), in_specs=specs, out_specs=P())
+    inside = jax.shard_map(
+        jax.grad(sharded_loss, (0, 1)), mesh=mesh_of(2), in_specs=specs, out_specs=specs
+    )
+    return {
+        "value": f(a, b),
+        "grad": grad(a, b),
+        "jvp": jax.jvp(f, (a, b), (jnp.cos(a), jnp.cos(b))),
+        "forward over reverse": jax.hessian(loss, (0, 1))(a, b),
+        "reverse over reverse": jax.grad(lambda *x: sum((g**2).sum() for g in grad(*x)), (0, 1))(
+            a, b
+        ),
+        "vmap": jax.vmap(grad, (1, None))(both.swapaxes(0, 1), b),
+        "remat": jax.grad(jax.checkpoint(loss), (0, 1))(a, b),
+        "grad of shard_map": jax.grad(mapped, (0, 1))(both, b),
+        "shard_map of grad": inside(both, b),
+    }
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_matches_plain_jax(backend, rng, name):
+    ours, plain, shapes = CASES[name]
+    arguments = [normal(rng, *shape) for shape in shapes]
+    run = jax.jit(transformed, static_argnums=0)
+    got, expected = run(ours, *arguments), run(plain, *arguments)
+    for transformation in expected:
+        assert_trees_close(got[transformation], expected[transformation], 2e-5)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_without_jit_and_in_float64(rng, name):
+    ours, plain, shapes = CASES[name]
+    arguments = [normal(rng, *shape) for shape in shapes]
+    with jax.disable_jit():
+        assert_trees_close(ours(*arguments), plain(*arguments))
+    if name not in ("sums", "affine"):  # Their center would have to be float64 too.
+        with jax.enable_x64(True):
+            wide = [jnp.asarray(a, jnp.float64) for a in arguments]
+            assert_trees_close(ours(*wide), plain(*wide), 1e-13)

@@ -1,0 +1,122 @@
+"""Operators against the results of MinkowskiEngine and TorchSparse."""
+
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+import jaxsparse as js
+from tests.helpers import assert_close
+
+FOLDER = Path(__file__).parent / "reference"
+
+
+def cases(*patterns):
+    names = sorted(file.stem for pattern in patterns for file in FOLDER.glob(f"{pattern}.npz"))
+    assert names
+    return pytest.mark.parametrize("name", names)
+
+
+class Case(dict):
+    def __init__(self, name):
+        with np.load(FOLDER / f"{name}.npz") as arrays:
+            super().__init__(arrays)
+        self.torchsparse = name.startswith("ts_")
+
+    def batch_first(self, key):
+        return np.roll(self[key], 1, axis=1) if self.torchsparse else self[key]
+
+    def coords(self, key, stride):
+        coords = self.batch_first(key)
+        return np.column_stack([coords[:, 0], coords[:, 1:] // int(self.get(stride, 1))])
+
+    def voxels(self, feats, key="coords", stride="in_stride"):
+        return js.SparseTensor(feats, self.coords(key, stride), 3, int(self.get(stride, 1)))
+
+    def points(self, feats=None):
+        points = self.batch_first("points")
+        feats = np.ones((len(points), 1)) if feats is None else feats
+        return js.TensorField(feats, points[:, 1:], points[:, 0].astype(int), 3)
+
+    def kernel(self, stored, window):
+        if self.torchsparse and np.prod(window) % 2 == 0:
+            return stored.reshape(*window, *stored.shape[-2:])
+        axes = len(window)
+        kernel = stored.reshape(*window[::-1], *stored.shape[-2:])
+        return kernel.transpose(*reversed(range(axes)), axes, axes + 1)
+
+    def convolve(self, operation, x, kernel, bias=0.0, **options):
+        kernel = self.kernel(kernel, self["kernel_size"].tolist())
+        window = (self[key].tolist() for key in ("stride", "dilation", "padding"))
+        return operation(x, kernel, *window, **options) + bias
+
+    def check(self, function):
+        """Compares the result's live rows, and the gradient by each input."""
+        inputs = {key: self[key] for key in ("feats", "kernel", "bias") if key in self}
+        rows = len(self["out_feats"])
+
+        def loss(inputs):
+            y = function(**inputs)
+            return (y.feats[:rows] * self["grad_out"]).sum(), y
+
+        grads, y = jax.jit(jax.grad(loss, has_aux=True))(inputs)
+        js.check(y)
+        assert y.mask.sum() == rows
+        assert_close(y.feats[:rows], self["out_feats"])
+        if "out_coords" in self:
+            np.testing.assert_array_equal(y.coords[:rows], self.coords("out_coords", "out_stride"))
+        for key, grad in grads.items():
+            assert_close(grad, self[f"grad_{key}"])
+
+
+@cases("me_conv_*", "ts_conv_*")
+def test_conv(backend, name):
+    case = Case(name)
+    case.check(lambda feats, **weights: case.convolve(js.conv, case.voxels(feats), **weights))
+
+
+@cases("me_transpose_*", "ts_transpose_*")
+def test_conv_transpose(backend, name):
+    case = Case(name)
+    onto = case.voxels(case["out_feats"], "out_coords", "out_stride")
+    case.check(
+        lambda feats, **w: case.convolve(js.conv_transpose, case.voxels(feats), onto=onto, **w)
+    )
+
+
+@cases("me_field_*")
+def test_field_slice(backend, name):
+    case = Case(name)
+    voxels = js.voxelize(case.points(case["feats"]))
+    np.testing.assert_array_equal(voxels.coords[voxels.mask], case["voxel_coords"])
+    assert_close(voxels.feats[voxels.mask], case["voxel_feats"])
+
+    def network(feats, **weights):
+        points = case.points(feats)
+        return js.devoxelize(case.convolve(js.conv, js.voxelize(points), **weights), points)
+
+    case.check(network)
+
+
+@cases("me_interpolate", "ts_devoxelize_*")
+def test_interpolate(backend, name):
+    case = Case(name)
+    case.check(
+        lambda feats: js.devoxelize(case.voxels(feats), case.points(), "linear", case.torchsparse)
+    )
+
+
+@cases("ts_voxelize_*")
+def test_voxelize(backend, name):
+    case = Case(name)
+    case.check(lambda feats: js.voxelize(case.points(feats), int(case["out_stride"])))
+
+
+def test_quantize():
+    case = Case("me_quantize")
+    voxels = js.data.quantize(case["xyz"], case["voxel_size"], case["labels"])
+    np.testing.assert_array_equal(voxels.coords, case["out_coords"])
+    np.testing.assert_array_equal(voxels.index, case["index"])
+    np.testing.assert_array_equal(voxels.inverse, case["inverse"])
+    assert (voxels.labels != case["out_labels"]).sum() == 19  # It keeps the first; we vote.

@@ -1,0 +1,119 @@
+import dataclasses
+import json
+import threading
+
+import numpy as np
+import optax
+import pytest
+
+import jaxsparse as js
+from jaxsparse import train
+from jaxsparse.train.loader import training_batches
+from jaxsparse.train.prefetch import prefetch
+from tests.helpers import assert_close, mesh_of
+from tests.train.tiny import Tiny, streets
+
+SETTINGS = train.Settings(
+    steps=12, batch_size=2, voxel_size=1.0, eval_every=5, augmentation=js.data.Augmentation()
+)
+
+
+def fit(out, model=None, devices=2, train_set=None, **changes):
+    arguments = train_set or streets(), streets("val", 3), dataclasses.replace(SETTINGS, **changes)
+    scores = train.fit(
+        model or Tiny(), optax.adam(0.03), *arguments, mesh=mesh_of(devices), out=out
+    )
+    return scores, [json.loads(line) for line in (out / "metrics.jsonl").read_text().splitlines()]
+
+
+def losses(records):
+    return [record["loss"] for record in records if "loss" in record]
+
+
+def test_a_run_learns_logs_and_repeats(tmp_path):
+    model = Tiny()
+    scores, records = fit(tmp_path / "a", model)
+    assert [r["step"] for r in records if "loss" in r] == list(range(1, 13))
+    assert [r["step"] for r in records if "miou" in r] == [5, 10, 12]
+    assert (records[-1]["miou"], records[-1]["accuracy"]) == (scores.miou, scores.accuracy)
+    assert losses(records)[-1] < 0.8 * losses(records)[0]
+    assert json.loads((tmp_path / "a/run.json").read_text())["format"] == 1
+
+    labels = np.concatenate([scan.labels for scan in streets("val", 3)])
+    assert scores.confusion.sum(axis=1).tolist() == np.bincount(labels, minlength=6).tolist()
+    again = train.evaluate(model, streets("val", 3), 1.0, mesh=mesh_of(1))
+    np.testing.assert_array_equal(again.confusion, scores.confusion)
+
+    assert losses(fit(tmp_path / "b")[1]) == losses(records)
+    assert_close(losses(fit(tmp_path / "c", devices=1)[1]), losses(records), 1e-4)
+    assert not [t for t in threading.enumerate() if t.name.startswith("jaxsparse")]
+
+
+def test_a_used_folder_and_an_uneven_batch_are_refused(tmp_path):
+    (tmp_path / "notes").write_text("mine")
+    with pytest.raises(js.SparseError, match="not empty"):
+        fit(tmp_path)
+    with pytest.raises(js.SparseError, match="cannot make the run folder"):
+        fit(tmp_path / "notes")
+    with pytest.raises(js.SparseError, match="multiple of the 2 devices"):
+        fit(tmp_path / "new", batch_size=3)
+    assert [(f.name, f.read_text()) for f in tmp_path.iterdir()] == [("notes", "mine")]
+
+
+@pytest.mark.parametrize(
+    ("field", "value", "message"),
+    [("labels", 6, "label 6"), ("xyz", np.nan, "not finite"), ("features", np.inf, "not finite")],
+)
+def test_a_bad_scan_is_named(tmp_path, field, value, message):
+    class Damaged(js.data.SimulatedStreets):
+        def __getitem__(self, index):
+            cloud = super().__getitem__(index)
+            if index == 1:
+                getattr(cloud, field)[0] = value
+            return cloud
+
+    with pytest.raises(js.SparseError, match=f"scan 1: .*{message}"):
+        fit(tmp_path, train_set=Damaged(scans=2, beams=4, columns=30))
+
+
+def test_each_epoch_sees_every_scan_within_max_points():
+    def epochs(seed):
+        settings = dataclasses.replace(SETTINGS, steps=6, max_points=50, seed=seed)
+        scans = [s for _, group in training_batches(streets(), settings, 2) for s in group]
+        assert {len(scan.placed.cloud) for scan in scans} == {50}
+        return [scan.name for scan in scans[:6]], [scan.name for scan in scans[6:]]
+
+    first, second = epochs(0)
+    assert sorted(first) == sorted(second) == [f"scan {i}" for i in range(6)]
+    assert first != second
+    assert epochs(1)[0] != first
+
+
+def test_prefetch_keeps_order_and_raises_in_turn():
+    results = prefetch(lambda n: 6 // n, [3, 2, 0, 1], workers=3, ahead=3)
+    assert [next(results), next(results)] == [2, 3]
+    with pytest.raises(ZeroDivisionError):
+        next(results)
+
+
+def test_scores():
+    scores = train.Scores(["a", "b", "absent"])
+    scores.add(np.array([0, 0, 1, -1]), np.array([0, 1, 1, 0]))
+    scores.add(np.array([1]), np.array([1]))
+    assert_close([*scores.iou, scores.miou, scores.accuracy], [1 / 2, 2 / 3, 0, 7 / 18, 3 / 4])
+    assert "66.7%" in str(scores)
+
+
+def test_the_paper_recipe():
+    recipe = train.RECIPES["paper"]
+    settings = recipe.settings(19_130, 8)
+    assert (recipe.width, settings.batch_size, settings.steps) == (1.0, 16, 15 * 1196)
+    assert (settings.voxel_size, settings.max_points) == (0.05, 80_000)
+
+    optimizer, weight = recipe.optimizer(400, 8), np.float32(2)
+    state, velocity, grad = optimizer.init(weight), 0, 1 + 1e-4 * 2
+    for step in range(300):
+        update, state = optimizer.update(np.float32(1), state, weight)
+        factor = (step + 1) / 125 if step < 125 else (1 + np.cos(np.pi * (step - 125) / 400)) / 2
+        velocity = 0.9 * velocity + grad
+        assert_close(update, -0.24 * factor * (grad + 0.9 * velocity))
