@@ -14,6 +14,7 @@ from jaxsparse.errors import BackendError, SparseError
 from jaxsparse.kernels import conv, gather_scatter, native, norm
 from jaxsparse.kernels.backends import backend, current_backend
 from jaxsparse.kernels.kernel_map import Window, invert_map, kernel_map
+from jaxsparse.kernels.merge_moments import merge_moments, table_row
 from jaxsparse.kernels.segment_argmax import segment_argmax
 from jaxsparse.kernels.segments import segments
 from jaxsparse.kernels.sort import sort
@@ -61,10 +62,11 @@ def cases() -> dict[str, Callable[[], Any]]:
     x, other, grad, clean = features(cin), features(cin), features(cout), jnp.bool_(False)
     kernel = jnp.asarray(rng.normal(size=(27, cin, cout)), jnp.float32)
     weights = jnp.asarray(rng.normal(size=(27, rows)), jnp.float32)
-    with backend("portable"):
-        forth = kernel_map(jnp.asarray(coords), jnp.asarray(coords), window)
-        back = invert_map(forth, rows)
     voxels, live = jnp.asarray(coords), jnp.asarray(mask)
+    with backend("portable"):
+        forth = kernel_map(voxels, voxels, window)
+        back = invert_map(forth, rows)
+        table = jnp.stack([table_row(*norm.moments(a, live), voxels[1] + 4) for a in (x, other)])
     return {
         "sort": lambda: sort(voxels),
         "unique": lambda: unique(voxels // jnp.array([1, 2, 2, 2]), rows),
@@ -80,7 +82,8 @@ def cases() -> dict[str, Callable[[], Any]]:
         "scatter": lambda: gather_scatter.scatter(x, weights, forth, rows),
         "segment_argmax": lambda: segment_argmax(x, forth, rows),
         "moments": lambda: norm.moments(x, live),
-        "sums": lambda: norm.sums_p(other, x, x[1], live),
+        "sums": lambda: norm.sums(other, x, x[1], live),
+        "merge_moments": lambda: merge_moments(table, jnp.ones(2, bool), cin, 1),
     }
 
 

@@ -8,7 +8,9 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.interpreters import ad
+from jax.typing import ArrayLike
 
 from jaxsparse.kernels.primitive import Kernel, Shape, accumulator, native_features, no_tangent
 
@@ -22,6 +24,26 @@ def moments(x: jax.Array, mask: jax.Array) -> tuple[jax.Array, jax.Array]:
 def affine(x: jax.Array, coefficients: jax.Array, center: jax.Array, mask: jax.Array) -> jax.Array:
     """Returns `(x - center) * coefficients[0] + coefficients[1]` under the mask, else 0."""
     return affine_p(x, coefficients, jax.lax.stop_gradient(center), mask)
+
+
+def sums(grad: jax.Array, x: jax.Array, center: jax.Array, mask: jax.Array) -> jax.Array:
+    """Returns [2, C]: the sums of `grad * (x - center)` and of `grad` under the mask."""
+    return sums_p(grad, x, jax.lax.stop_gradient(center), mask)
+
+
+def moments_tangent(count: jax.Array, stats: jax.Array, sums: jax.Array) -> jax.Array:
+    """Returns the tangent of `moments`' stats, given the `sums` of x's tangent about the mean."""
+    offset = stats[0] - jax.lax.stop_gradient(stats[0])  # Zero, but second derivatives need it.
+    averages = sums / jnp.maximum(count, 1)
+    return averages[::-1] * pair(1, 2) - pair(0, 2 * offset) * averages
+
+
+def pair(first: ArrayLike, second: ArrayLike) -> jax.Array:
+    """Takes row 0 of the first and row 1 of the second, after broadcasting them.
+
+    Coefficients stay [2, C] throughout, because slices and stacks each cost XLA a kernel.
+    """
+    return jnp.where(np.array([[True], [False]]), first, second)
 
 
 def _is_native(*operands: Any) -> bool:
@@ -73,15 +95,12 @@ affine_p = Kernel("affine", _affine_shapes, _affine_portable, is_native=None)
 def _moments_jvp(primals: Any, tangents: Any, *, backend: str) -> Any:
     x, mask = primals
     count, stats = moments_p(x, mask, backend=backend)
-    center = jax.lax.stop_gradient(stats[0])
-    products, total = sums_p(tangents[0], x, center, mask, backend=backend) / jnp.maximum(count, 1)
-    # stats[0] - center is zero, but it carries the mean into second derivatives.
-    stats_dot = jnp.stack([total, 2 * (products - (stats[0] - center) * total)])
-    return (count, stats), (no_tangent(count), stats_dot)
+    sums = sums_p(tangents[0], x, jax.lax.stop_gradient(stats[0]), mask, backend=backend)
+    return (count, stats), (no_tangent(count), moments_tangent(count, stats, sums))
 
 
 def _slope_only(coefficients: jax.Array) -> jax.Array:
-    return jnp.where(jnp.array([[True], [False]]), coefficients, 0)
+    return pair(coefficients, 0)
 
 
 def _scale(x: Any, coefficients: Any, center: Any, mask: Any, *, backend: str) -> Any:

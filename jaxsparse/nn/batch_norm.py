@@ -1,5 +1,6 @@
 """Batch norm, on one device or exactly across many."""
 
+import dataclasses
 import functools
 from collections.abc import Hashable
 from typing import Any, TypeVar
@@ -43,7 +44,7 @@ class BatchNorm(nnx.BatchNorm):
             feats, fault = self._normalize(
                 require_unstacked(x).feats, x.mask[:, None], x.fault, use_running_average
             )
-            return x.on(feats, x.layout.with_fault(fault))
+            return x.on(feats, dataclasses.replace(x.layout, fault=fault))
         x = as_array(x, "x")
         rows, mask = masked_rows(x, mask, self.axis)
         rows, _ = self._normalize(rows, mask, Fault(), use_running_average)

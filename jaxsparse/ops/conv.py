@@ -92,8 +92,8 @@ def _checked_kernel(x: SparseTensor, kernel: Any, what: str) -> jax.Array:
 def _require_channels(x: Tensor[Any], kernel: jax.Array, what: str) -> None:
     if kernel.shape[-2] != x.feats.shape[1]:
         raise SparseError(
-            f"{what}: the kernel of shape {kernel.shape} takes {kernel.shape[-2]} channels, but the "
-            f"input has {x.feats.shape[1]}"
+            f"{what}: the kernel of shape {kernel.shape} takes {kernel.shape[-2]} channels, but "
+            f"the input has {x.feats.shape[1]}"
         )
 
 

@@ -8,10 +8,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.interpreters import ad
 
 from jaxsparse.errors import SparseError
 from jaxsparse.kernels import norm as kernels
-from jaxsparse.kernels.primitive import vary_together
+from jaxsparse.kernels.merge_moments import merge_moments, table_row
+from jaxsparse.kernels.primitive import accumulator, no_tangent, vary_together
 from jaxsparse.tensor import Fault
 from jaxsparse.tensor.arguments import as_array, as_float
 
@@ -62,7 +64,7 @@ def masked_rows(x: jax.Array, mask: Any, axis: int = -1) -> tuple[jax.Array, jax
 
 
 def bound_axis(axis_name: Hashable | None) -> Hashable | None:
-    """Returns the axis to reduce over: None outside `shard_map`. Raises inside one that lacks it."""
+    """Returns the axis to reduce over: None outside `shard_map`. Raises in one that lacks it."""
     if axis_name is None:
         return None
     try:
@@ -81,16 +83,11 @@ def bound_axis(axis_name: Hashable | None) -> Hashable | None:
 def statistics(
     rows: jax.Array, mask: jax.Array, fault: Fault, axis: Hashable | None, groups: Groups | None
 ) -> tuple[jax.Array, jax.Array, Fault]:
-    """Returns the count, [mean, variance] and fault of all devices along a `bound_axis`."""
-    count, stats = kernels.moments(rows, mask)
+    """Returns the count, [mean, variance] and gravest fault of the devices along a `bound_axis`."""
     if axis is None:
-        return count, stats, fault
-    all_stats, integers = _share(stats, jnp.concatenate([count, fault.state]), axis)
-    counts, faults = jnp.split(integers, [len(count)], axis=1)
-    if groups is not None:
-        counts = jnp.where(_own_group(groups, axis)[:, None], counts, 0)
-        all_stats, _ = vary_together(all_stats, counts)
-    return counts.sum(axis=0, dtype=jnp.int32), _merge(counts, all_stats), Fault(faults).fold()
+        return *kernels.moments(rows, mask), fault
+    count, stats, state = _shared_moments(rows, mask, fault.state, axis, groups)
+    return count, stats, Fault(state)
 
 
 @functools.partial(jax.jit, static_argnums=5)
@@ -105,46 +102,50 @@ def normalize(
     """Returns `(rows - mean) / sqrt(var + epsilon) * scale + bias` under the mask, else 0."""
     # Each cast to "varying" is a collective in the backward pass. So the statistics stay in one
     # array until they have been cast, and the coefficients enter `affine` as one array too.
-    scale = jnp.ones(rows.shape[1]) if scale is None else scale
-    bias = jnp.zeros(rows.shape[1]) if bias is None else bias
-    wide = jnp.promote_types(rows.dtype, jnp.float32)
-    (mean, var), (scale, bias) = vary_together(
-        stats.astype(wide), jnp.stack([scale, bias]).astype(wide)
-    )
-    slope = scale * jax.lax.rsqrt(var + epsilon)
-    center = jax.lax.stop_gradient(mean)
-    return kernels.affine(rows, jnp.stack([slope, bias - (mean - center) * slope]), center, mask)
+    params = kernels.pair(1 if scale is None else scale, 0 if bias is None else bias)
+    wide = accumulator(rows.dtype)
+    stats, params = vary_together(stats.astype(wide), params.astype(wide))
+    center = jax.lax.stop_gradient(stats[0])
+    # Row 1 adds (center - mean) * slope: zero, but the way by which the mean gets its gradient.
+    standardise = kernels.pair(1, center - stats[0]) * jax.lax.rsqrt(stats[1] + epsilon)
+    coefficients = standardise * kernels.pair(params, params[::-1]) + kernels.pair(0, params)
+    return kernels.affine(rows, coefficients, center, mask)
 
 
-def _share(stats: jax.Array, integers: jax.Array, axis: Hashable) -> tuple[jax.Array, jax.Array]:
-    """Returns every device's `stats` and `integers` along a new first axis, through one `pmean`.
+@functools.partial(jax.custom_jvp, nondiff_argnums=(3, 4))
+def _shared_moments(
+    rows: jax.Array, mask: jax.Array, tag: jax.Array, axis: Hashable, groups: Groups | None
+) -> tuple[jax.Array, jax.Array, jax.Array]:
+    count, stats = kernels.moments(rows, mask)
+    table = _table(table_row(count, stats, tag), axis)
+    return merge_moments(table, _own_group(groups, axis), rows.shape[1], len(count))
 
-    Each device fills its own row of a table of zeros. The integers, none of them negative, travel
-    as 16-bit halves, which floats hold exactly.
-    """
+
+@_shared_moments.defjvp
+def _shared_moments_jvp(axis: Hashable, groups: Groups | None, primals: Any, dots: Any) -> Any:
+    rows, mask, _ = primals
+    count, stats, tag = _shared_moments(*primals, axis, groups)
+    sums = kernels.sums(dots[0], rows, stats[0], mask)
+    if groups is None:
+        # Rows that are the same on every device count once for each, as they do in the table.
+        sums = jax.lax.psum(vary_together(sums, jax.lax.axis_index(axis))[0], axis)
+    else:
+        sums = jnp.where(_own_group(groups, axis)[:, None, None], _table(sums, axis), 0).sum(axis=0)
+    count_dot, tag_dot = (ad.instantiate_zeros(no_tangent(x)) for x in (count, tag))
+    return (count, stats, tag), (count_dot, kernels.moments_tangent(count, stats, sums), tag_dot)
+
+
+def _table(row: jax.Array, axis: Hashable) -> jax.Array:
+    """Stacks every device's array through one `pmean`: each fills its own row of zeros."""
     devices = jax.lax.axis_size(axis)
-    halves = jnp.concatenate([integers >> 16, integers & 0xFFFF])
-    row = jnp.concatenate([stats.ravel(), halves.astype(stats.dtype)])
-    own = jnp.arange(devices) == jax.lax.axis_index(axis)
-    table = jax.lax.pmean(jnp.where(own[:, None], row * devices, 0), axis)
-    high, low = jnp.split(jnp.rint(table[:, stats.size :]).astype(jnp.int32), 2, axis=1)
-    return table[:, : stats.size].reshape(devices, *stats.shape), high << 16 | low
+    own = jnp.arange(devices).reshape(-1, *[1] * row.ndim) == jax.lax.axis_index(axis)
+    return jax.lax.pmean(jnp.where(own, row * devices, 0), axis)
 
 
-def _merge(counts: jax.Array, stats: jax.Array) -> jax.Array:
-    """Chan's formula: the [mean, variance] of all the rows, from those of each device's."""
-    counts = counts.astype(stats.dtype)
-    shares = counts / jnp.maximum(counts.sum(axis=0), 1)
-    means, variances = stats[:, 0], stats[:, 1]
-    center = jax.lax.stop_gradient((shares * means).sum(axis=0))
-    offsets = jnp.where(counts > 0, means - center, 0)
-    offset = (shares * offsets).sum(axis=0)
-    variance = (shares * (variances + jnp.square(offsets - offset))).sum(axis=0)
-    return jnp.stack([center + offset, variance])
-
-
-def _own_group(groups: Groups, axis: Hashable) -> jax.Array:
+def _own_group(groups: Groups | None, axis: Hashable) -> jax.Array:
     devices = jax.lax.axis_size(axis)
+    if groups is None:
+        return jnp.ones(devices, bool)
     if sorted(i for group in groups for i in group) != list(range(devices)):
         raise SparseError(f"axis_index_groups must name each of {devices} devices once: {groups}")
     group_of = np.empty(devices, np.int32)

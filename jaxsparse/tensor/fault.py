@@ -13,12 +13,14 @@ from jaxsparse.errors import CapacityError, SparseError
 
 
 class Cause(enum.IntFlag):
-    BATCH_INDEX = enum.auto()
-    NOT_FINITE = enum.auto()
-    OUT_OF_RANGE = enum.auto()
-    DUPLICATE = enum.auto()
+    """In rising order of gravity: a later cause can bring about an earlier one."""
+
     MISMATCH = enum.auto()
     OVERFLOW = enum.auto()
+    DUPLICATE = enum.auto()
+    OUT_OF_RANGE = enum.auto()
+    NOT_FINITE = enum.auto()
+    BATCH_INDEX = enum.auto()
 
 
 _MESSAGES = {

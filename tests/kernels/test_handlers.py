@@ -58,6 +58,7 @@ CASES = [
         "range",
     ),
     ("segment_argmax", [floats(2, 1), ints(2, value=-1), TWO[1]], [ints(1, 1)], {}, "range"),
+    ("merge_moments", [floats(3, 7), MASK[:, 0]], [ints(1), floats(2, 2), ints(1)], {}, "width"),
     ("moments", [floats(4, 2), MASK], [ints(1), floats(2, 2)], {}, "one entry a row"),
     ("sums", [floats(3, 2), floats(3, 2), floats(1), MASK], [floats(2, 2)], {}, "channel"),
 ]

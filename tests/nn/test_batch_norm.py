@@ -57,7 +57,9 @@ def test_equals_flax_on_arrays(backend, rng, shape, options):
 
     def results(kind):
         layer = kind(3, rngs=nnx.Rngs(0), **RANDOM, **options)
-        grads = nnx.jit(nnx.grad(lambda m, x: (weights * jnp.sin(m(x))).sum(), argnums=(0, 1)))(layer, x)
+        grads = nnx.jit(nnx.grad(lambda m, x: (weights * jnp.sin(m(x))).sum(), argnums=(0, 1)))(
+            layer, x
+        )
         return grads, nnx.view(layer, use_running_average=True)(x), nnx.state(layer)
 
     assert_trees_close(results(nn.BatchNorm), results(nnx.BatchNorm))
@@ -145,6 +147,24 @@ def test_axis_index_groups(rng):
         assert_close(y[np.array(group)], (x[group] - x[group].mean()) / x[group].std(), 1e-4)
 
 
+def test_gradients_within_groups_and_of_replicated_rows(rng):
+    x, weights = normal(rng, 4, 5, 1), normal(rng, 4, 5, 1)
+
+    def gradient(run):
+        return jax.grad(lambda x: (weights * run(x)).sum())(x)
+
+    def local(x):
+        return nnx.BatchNorm(1, rngs=nnx.Rngs(0))(x)
+
+    grouped = on_devices(4, lambda m, x: nnx.clone(m)(x))
+    assert_close(
+        gradient(lambda x: grouped(sync(axis_index_groups=[[0, 1], [2, 3]]), x)),
+        gradient(lambda x: jnp.concatenate([local(x[:2]), local(x[2:])])),
+    )
+    replicated = jax.shard_map(lambda x: sync()(x), mesh=mesh_of(4), in_specs=P(), out_specs=P())
+    assert_close(gradient(jax.jit(replicated)), gradient(local))
+
+
 def test_a_missing_axis(rng):
     x = normal(rng, 4, 1)
     assert_close(sync()(x), (x - x.mean()) / x.std(), 1e-4)
@@ -159,7 +179,7 @@ class Doubling(nnx.BatchNorm):
 
 class Mixed(nnx.Module):
     def __init__(self):
-        options = {"rngs": nnx.Rngs(0), **RANDOM}
+        options = {"rngs": nnx.Rngs(0), "use_fast_variance": False, **RANDOM}
         self.points = nn.BatchNorm(3, **options)
         self.nested = nnx.Dict(voxels=nnx.List([nn.BatchNorm(3, **options)]))
         self.dense = nnx.BatchNorm(3, **options)

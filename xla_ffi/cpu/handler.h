@@ -6,6 +6,7 @@
 #include <string>
 
 #include "common/call.h"
+#include "cpu/pages.h"
 #include "cpu/pool.h"
 
 namespace jaxsparse::cpu {
@@ -27,6 +28,10 @@ class Register {
   static ffi::Error Execute(ffi::ThreadPool threads, ffi::RemainingArgs args,
                             ffi::RemainingRets results, ffi::Dictionary attributes) {
     try {
+      for (size_t i = 0; i < results.size(); ++i) {
+        auto buffer = results.get<ffi::AnyBuffer>(i);
+        if (buffer.has_value()) PreferHugePages((*buffer)->untyped_data(), (*buffer)->size_bytes());
+      }
       Pool pool(threads);
       Run(Args(Call(args, results, attributes)), pool);
       return ffi::Error::Success();

@@ -1,27 +1,33 @@
 // Working memory: aligned to a cache line, and not initialised.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <new>
 
 namespace jaxsparse::cpu {
 
 template <typename T>
 class Scratch {
  public:
+  // Aligned by hand, because the C library's aligned allocation bypasses its fast path.
   explicit Scratch(int64_t count)
-      : data_(static_cast<T*>(::operator new(count * sizeof(T), kAlignment))) {}
+      : bytes_(count ? new std::byte[count * sizeof(T) + kLine - alignof(T)] : nullptr) {
+    const uintptr_t address = reinterpret_cast<uintptr_t>(bytes_.get());
+    data_ = reinterpret_cast<T*>((address + kLine - 1) / kLine * kLine);
+  }
 
-  T* get() const { return data_.get(); }
-  T& operator[](int64_t i) const { return get()[i]; }
+  T* get() const { return data_; }
+  T& operator[](int64_t i) const { return data_[i]; }
 
  private:
-  static constexpr std::align_val_t kAlignment{64};
-  struct Free {
-    void operator()(T* data) const { ::operator delete(data, kAlignment); }
-  };
-  std::unique_ptr<T, Free> data_;
+#if defined(__SANITIZE_ADDRESS__)
+  static constexpr size_t kLine = alignof(T);  // Slack would hide an overrun.
+#else
+  static constexpr size_t kLine = 64;
+#endif
+  std::unique_ptr<std::byte[]> bytes_;
+  T* data_;
 };
 
 }  // namespace jaxsparse::cpu

@@ -87,26 +87,6 @@ JAXSPARSE_INLINE void ForEachBlock(int64_t rows, int64_t cols, const Body& body)
   }
 }
 
-int64_t Compact(const int32_t* map, int64_t count, int64_t limit, int64_t first,
-                int32_t* __restrict from, int32_t* __restrict to) {
-  constexpr int64_t kRun = 16;
-  int64_t found = 0;
-  for (int64_t begin = 0; begin < count; begin += kRun) {
-    if (begin + kRun <= count) {  // Absent neighbours and padding come in runs.
-      uint64_t words[kRun / 2], all = ~uint64_t{0};
-      __builtin_memcpy(words, map + begin, sizeof(words));
-      for (uint64_t word : words) all &= word;
-      if (all == ~uint64_t{0}) continue;
-    }
-    for (int64_t i = begin, end = Min(count, begin + kRun); i < end; ++i) {
-      from[found] = map[i];
-      to[found] = first + i;
-      found += static_cast<uint32_t>(map[i]) < limit;
-    }
-  }
-  return found;
-}
-
 void Pack(const float* kernel, int64_t depth, int64_t cols, bool transposed,
           float* __restrict packed) {
   const int64_t vectors = VectorsFor(cols);

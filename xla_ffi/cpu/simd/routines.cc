@@ -1,6 +1,7 @@
 // Compiled once for each instruction set; CMakeLists.txt defines JAXSPARSE_ISA and the vector size.
 #include "cpu/simd/routines.h"
 
+#include "cpu/simd/compact.h"
 #include "cpu/simd/conv.h"
 #include "cpu/simd/norm.h"
 #include "cpu/simd/rows.h"

@@ -1,0 +1,1 @@
+"""Speed and memory on a CPU, beside spconv and PyTorch: `python -m benchmarks --help`."""

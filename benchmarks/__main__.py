@@ -1,0 +1,69 @@
+"""Time jaxsparse beside spconv's CPU build and the portable path. Run it on an idle machine."""
+
+import argparse
+import importlib.metadata
+import importlib.util
+import os
+import platform
+import re
+import sys
+from pathlib import Path
+from typing import Any
+
+_GROUPS = "layers networks spvcnn norm padding scaling bfloat16 memory startup devices".split()
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    add = parser.add_argument
+    add("--data", metavar="DIR", help="SemanticKITTI's folder; default: a simulated scan")
+    add("--only", nargs="+", choices=_GROUPS, default=_GROUPS, help="the groups to run")
+    add(
+        "--rounds",
+        type=int,
+        default=5,
+        help="turns of each contender; short jobs get twice as many",
+    )
+    add("--out", type=Path, default=Path("benchmarks/results"), help="for cpu.json and cpu.png")
+    args = parser.parse_args()
+    if args.rounds < 1:
+        parser.error("--rounds must be at least 1")
+    if missing := [n for n in ("torch", "spconv", "matplotlib") if not importlib.util.find_spec(n)]:
+        parser.error(f"{', '.join(missing)} must be installed; `make benchmark` does that")
+    return args
+
+
+def main(args: argparse.Namespace) -> None:
+    # These hold NumPy's BLAS below its best, and it reads them on import.
+    for name in [name for name in os.environ if name.startswith("OPENBLAS_")]:
+        del os.environ[name]
+    os.environ.update(JAX_PLATFORMS="cpu", JAXSPARSE_BACKEND="native")
+    from benchmarks import costs, report, results, scan, training, versus
+    from jaxsparse.kernels import native
+
+    cpuinfo = Path("/proc/cpuinfo").read_text()
+    processor = next(iter(re.findall(r"model name\s*: (.*)", cpuinfo)), platform.machine())
+    cores, isa = len(os.sched_getaffinity(0)), native.cpu_module().instruction_set()
+    setup = {
+        "processor": f"{processor}, {cores} cores, {isa}",
+        "scan": ("SemanticKITTI 08/000000" if args.data else "a simulated scan") + " at 5 cm",
+        **{name: importlib.metadata.version(name) for name in ("jax", "numpy", "torch", "spconv")},
+    }
+    cloud, found = scan.load(args.data), list[Any]()
+    for group in args.only:
+        module = next(m for m in (versus, costs, training) if hasattr(m, group))
+        for result in getattr(module, group)(
+            args.data if module is training else cloud, args.rounds
+        ):
+            print(f"measured: {result.name}", file=sys.stderr, flush=True)
+            found.append(result)
+
+    comparisons = [result for result in found if isinstance(result, results.Comparison)]
+    figures = [result for result in found if isinstance(result, results.Figure)]
+    print(", ".join(f"{name}: {value}" for name, value in setup.items()), end="\n\n")
+    print(report.tables(comparisons, figures))
+    report.write(args.out, setup, comparisons, figures)
+
+
+if __name__ == "__main__":
+    main(parse_arguments())

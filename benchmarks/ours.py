@@ -1,0 +1,93 @@
+"""jaxsparse's side of the workloads. Every job builds its kernel maps inside the timed call."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from flax import nnx
+
+import jaxsparse as js
+from benchmarks.scan import CLASSES, Voxels
+from benchmarks.timing import Job
+from jaxsparse.data import CapacityPlan
+from jaxsparse.kernels.kernel_map import Window, kernel_map
+from jaxsparse.train import segmentation_loss
+
+_CUBE = Window(shape=(3,) * 3, strides=(1,) * 3, dilation=(1,) * 3, padding=(1,) * 3)
+
+
+def compiled(function: Callable[..., Any], *arguments: Any) -> Job:
+    """Returns a job that is compiled, for the back end in force, and has its arguments in place."""
+    arguments = jax.device_put(arguments)
+    return functools.partial(jax.jit(function).lower(*arguments).compile(), *arguments)
+
+
+def minkunet(width: float, **options: Any) -> js.models.MinkUNet:
+    return js.models.MinkUNet(4, CLASSES, width=width, rngs=nnx.Rngs(0), **options)
+
+
+def levels(coords: np.ndarray) -> list[np.ndarray]:
+    """Returns the voxels at strides 1 to 16."""
+    return [np.unique(coords // [1, s, s, s], axis=0).astype(np.int32) for s in (1, 2, 4, 8, 16)]
+
+
+def network(model: Any, x: Any, labels: Any, backward: bool) -> Job:
+    """Returns the logits in evaluation mode, or in training mode the logits and the gradients."""
+    model = nnx.clone(model)
+    model.train() if backward else model.eval()
+
+    def run(model: Any, x: Any, labels: jax.Array) -> Any:
+        def loss(model: Any) -> tuple[jax.Array, jax.Array]:
+            logits = model(x).feats
+            return segmentation_loss(logits, labels), logits
+
+        return nnx.grad(loss, has_aux=True)(nnx.clone(model))[::-1] if backward else model(x).feats
+
+    return compiled(run, model, x, labels)
+
+
+def on_voxels(model: Any, voxels: Voxels, backward: bool) -> Job:
+    """`network`, with the capacities that `collate` would give."""
+    plan = CapacityPlan(headroom=0)
+    plan.grow(len(voxels.coords), {2**i: len(c) for i, c in enumerate(levels(voxels.coords))})
+    x = js.SparseTensor(voxels.feats, voxels.coords, 1).with_capacities(plan.voxels)
+    return network(model, x, voxels.labels, backward)
+
+
+def layer(
+    coords: np.ndarray, feats: np.ndarray, kernel: np.ndarray, grad: np.ndarray | None
+) -> Job:
+    """Returns a convolution's result, and given `grad`, its gradients by features and kernel."""
+
+    def run(x: js.SparseTensor, kernel: jax.Array, grad: jax.Array | None) -> Any:
+        out, back = jax.vjp(lambda f, k: js.conv(x.unchecked(f, x.grid), k).feats, x.feats, kernel)
+        return out if grad is None else (out, *back(grad))
+
+    return compiled(run, js.SparseTensor(feats, coords, 1), kernel, grad)
+
+
+def pairs(coords: np.ndarray) -> int:
+    """Counts the neighbours that a 3x3x3 window finds."""
+    on_device = jax.numpy.asarray(coords)
+    return int((kernel_map(on_device, on_device, _CUBE) >= 0).sum())
+
+
+def multiply_adds(model: js.models.MinkUNet, coords: np.ndarray) -> int:
+    """Counts the useful multiply-adds of MinkUNet's forward pass."""
+    grids = levels(coords)
+    rows, neighbours = [len(grid) for grid in grids], [pairs(grid) for grid in grids]
+
+    def work(part: Any, level: int, fine: int) -> int:
+        """A 2x2x2 layer meets each voxel of the finer level once."""
+        uses = {27: neighbours[level], 8: rows[fine], 1: rows[level]}
+        shapes = [k.shape for k in jax.tree.leaves(nnx.state(part, nnx.PathContains("kernel")))]
+        return sum(uses[math.prod(shape[:-2])] * math.prod(shape[-2:]) for shape in shapes)
+
+    return (
+        work([model.stem, model.classifier], 0, 0)
+        + sum(work(stage, j + 1, j) for j, stage in enumerate(model.stages))
+        + sum(work(up, 3 - j, 3 - j) for j, up in enumerate(model.ups))
+    )

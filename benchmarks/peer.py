@@ -1,0 +1,151 @@
+"""The same workloads on spconv's CPU build and PyTorch. This file does not use JAX."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import spconv.pytorch as spconv
+import torch
+
+# spconv's backward pass asks for a CUDA stream even on a CPU.
+spconv.ops.get_current_stream = lambda: 0
+
+Weights = Mapping[Any, Any]  # One of our models' parameters, as nested dictionaries of arrays.
+
+
+@contextlib.contextmanager
+def one_thread() -> Iterator[None]:
+    """On more threads, a race gives spconv a few wrong rows."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
+def _tensor(feats: Any, coords: np.ndarray) -> Any:
+    shape = ((coords[:, 1:].max(axis=0) // 16 + 1) * 16).tolist()
+    return spconv.SparseConvTensor(feats, torch.from_numpy(coords), shape, 1)
+
+
+def _conv(kind: Any, kernel: np.ndarray, key: str, **options: Any) -> Any:
+    layer = kind(*kernel.shape[-2:], kernel.shape[0], bias=False, indice_key=key, **options)
+    layer.weight.data = torch.tensor(np.moveaxis(kernel, -1, 0)).contiguous()
+    return layer
+
+
+def _kernel_grad(layer: Any) -> np.ndarray:
+    return np.moveaxis(layer.weight.grad.numpy(), 0, -1)
+
+
+def _linear(kernel: np.ndarray, bias: bool) -> Any:
+    layer = torch.nn.Linear(*kernel.shape[-2:], bias=bias)
+    layer.weight.data = torch.tensor(kernel.reshape(kernel.shape[-2:]).T).contiguous()
+    if bias:
+        torch.nn.init.zeros_(layer.bias)
+    return layer
+
+
+def _normed(weights: Weights, kind: Any, key: str, relu: bool = True, **options: Any) -> Any:
+    """Norms and biases keep their initial values, which are the same in both libraries."""
+    kernel = weights["layer"]["kernel"]
+    layers = _conv(kind, kernel, key, **options), torch.nn.BatchNorm1d(kernel.shape[-1])
+    return spconv.SparseSequential(*layers, *[torch.nn.ReLU(inplace=True)] * relu)
+
+
+class _Residual(spconv.SparseModule):
+    def __init__(self, weights: Weights, key: str) -> None:
+        super().__init__()
+        self.first = _normed(weights["first"], spconv.SubMConv3d, key)
+        self.second = _normed(weights["second"], spconv.SubMConv3d, key, relu=False)
+        self.shortcut = torch.nn.Sequential()
+        if "shortcut" in weights:
+            kernel = weights["shortcut"]["layer"]["kernel"]
+            self.shortcut.extend([_linear(kernel, False), torch.nn.BatchNorm1d(kernel.shape[-1])])
+
+    def forward(self, x: Any) -> Any:
+        y = self.second(self.first(x))
+        return y.replace_feature(torch.relu_(y.features + self.shortcut(x.features)))
+
+
+class _MinkUNet(torch.nn.Module):
+    def __init__(self, weights: Weights) -> None:
+        super().__init__()
+
+        def blocks(part: Weights, level: int) -> Any:
+            residuals = (_Residual(block, f"level{level}") for block in part["blocks"].values())
+            return spconv.SparseSequential(*residuals)
+
+        stem = (_normed(layer, spconv.SubMConv3d, "level0") for layer in weights["stem"].values())
+        self.stem = spconv.SparseSequential(*stem)
+        self.stages, self.rises, self.ups = (torch.nn.ModuleList() for _ in range(3))
+        for j in range(4):
+            stage, up = weights["stages"][j], weights["ups"][j]
+            down = _normed(stage["resample"], spconv.SparseConv3d, f"down{j}", stride=2)
+            self.stages.append(spconv.SparseSequential(down, blocks(stage, j + 1)))
+            self.rises.append(_normed(up["resample"], spconv.SparseInverseConv3d, f"down{3 - j}"))
+            self.ups.append(blocks(up, 3 - j))
+        self.classifier = _linear(weights["classifier"]["kernel"], True)
+
+    def forward(self, x: Any) -> Any:
+        skips = [self.stem(x)]
+        for stage in self.stages:
+            skips.append(stage(skips[-1]))
+        y = skips.pop()
+        for rise, up in zip(self.rises, self.ups, strict=True):
+            y = rise(y)
+            y = up(y.replace_feature(torch.cat([y.features, skips.pop().features], dim=1)))
+        return self.classifier(y.features)
+
+
+def network(weights: Weights, voxels: Any, backward: bool) -> Callable[[], Any]:
+    """Returns MinkUNet's logits, and in training mode also its first kernel's gradient."""
+    coords, feats, labels = voxels
+    model = _MinkUNet(weights).train(backward)
+    feats, labels = torch.from_numpy(feats), torch.from_numpy(labels).long()
+
+    def run() -> Any:
+        with torch.set_grad_enabled(backward):
+            logits = model(_tensor(feats, coords))
+        if not backward:
+            return logits.numpy()
+        model.zero_grad()
+        torch.nn.functional.cross_entropy(logits, labels, ignore_index=-1).backward()
+        return logits.detach().numpy(), _kernel_grad(model.stem[0][0])
+
+    return run
+
+
+def layer(
+    coords: np.ndarray, feats: np.ndarray, kernel: np.ndarray, grad: np.ndarray | None
+) -> Callable[[], Any]:
+    """The twin of `ours.layer`."""
+    conv = _conv(spconv.SubMConv3d, kernel, "only")
+
+    def run() -> Any:
+        x = torch.from_numpy(feats).requires_grad_(grad is not None)
+        with torch.set_grad_enabled(grad is not None):
+            out = conv(_tensor(x, coords)).features
+        if grad is None:
+            return out.numpy()
+        conv.zero_grad()
+        out.backward(torch.from_numpy(grad))
+        return out.detach().numpy(), x.grad.numpy(), _kernel_grad(conv)
+
+    return run
+
+
+def norm_and_relu(feats: np.ndarray, grad: np.ndarray) -> Callable[[], Any]:
+    """Returns the result of batch norm and ReLU, and its gradients by the input and the scale."""
+    norm = torch.nn.BatchNorm1d(feats.shape[1])
+
+    def run() -> Any:
+        x = torch.from_numpy(feats).requires_grad_()
+        norm.zero_grad()
+        out = torch.relu_(norm(x))
+        out.backward(torch.from_numpy(grad))
+        return out.detach().numpy(), x.grad.numpy(), norm.weight.grad.numpy()
+
+    return run

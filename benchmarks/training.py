@@ -1,0 +1,117 @@
+"""Whole training steps. Each measurement needs a fresh process, and gets one."""
+
+import contextlib
+import functools
+import json
+import multiprocessing
+import pickle
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import jax
+from flax import nnx
+
+import jaxsparse as js
+from benchmarks import ours, scan
+from benchmarks.memory import gibibytes
+from benchmarks.results import Figure
+from benchmarks.timing import race
+from jaxsparse import train
+from jaxsparse.train.loader import training_batches
+
+
+def memory(data: str | None, rounds: int) -> Iterator[Figure]:
+    weights = jax.device_get(nnx.to_pure_dict(nnx.state(ours.minkunet(1.0), nnx.Param)))
+    with tempfile.NamedTemporaryFile() as file:
+        Path(file.name).write_bytes(pickle.dumps((weights, tuple(scan.voxels(scan.load(data))))))
+        command = [sys.executable, "-m", "benchmarks.peer_memory", file.name]
+        peer = float(subprocess.check_output(command, cwd=Path(__file__).parent.parent).split()[-1])
+    plain, remat = (_apart(_peak, data, remat) for remat in (False, True))
+    name = "Peak memory of the process, MinkUNet 1.0, forward and backward"
+    yield Figure(
+        f"{name}, over spconv's", plain / peer, None, 1, f"{plain:.2f} GiB over {peer:.2f} GiB"
+    )
+    yield Figure(
+        "The same with remat, over that without", remat / plain, None, 1, f"{remat:.2f} GiB"
+    )
+
+
+def startup(data: str | None, rounds: int) -> Iterator[Figure]:
+    seconds = _apart(_first_step, data)
+    yield Figure("Seconds to SPVCNN 1.0's first step, with an empty cache", seconds, at_most=40)
+    scans = scan.dataset(data, "train")
+    for name, devices in (("small", 8), ("paper", 1)):
+        settings = train.RECIPES[name].settings(len(scans), devices, steps=200)
+        shapes = {
+            (batch.points.feats.shape, batch.points.layout.reserved)
+            for batch, _ in training_batches(scans, settings, devices)
+        }
+        label = f"Compilations in 200 augmented steps, {name} recipe, --devices {devices}"
+        yield Figure(label, len(shapes), at_most=3)
+
+
+def devices(data: str | None, rounds: int) -> Iterator[Figure]:
+    synced, local = _apart(_synced_and_local, data, 2 * rounds)
+    detail = f"{synced:.3g} s over {local:.3g} s"
+    yield Figure("Synced step over unsynced, 8 devices", synced / local, None, 1.1, detail)
+    waited = _apart(_share_waited, data)
+    yield Figure("Share of a step spent waiting for the loader, at worst", waited, at_most=0.01)
+
+
+def _apart(function: Callable[..., Any], *arguments: Any) -> Any:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(_quietly, function, *arguments).result()
+
+
+def _quietly(function: Callable[..., Any], *arguments: Any) -> Any:
+    jax.config.update("jax_enable_compilation_cache", False)
+    with contextlib.redirect_stdout(sys.stderr):
+        return function(*arguments)
+
+
+def _peak(data: str | None, remat: bool) -> float:
+    job = ours.on_voxels(ours.minkunet(1.0, remat=remat), scan.voxels(scan.load(data)), True)
+    for _ in range(3):
+        jax.block_until_ready(job())
+    return gibibytes("VmHWM")
+
+
+def _spvcnn(width: float, synced: bool) -> js.models.SPVCNN:
+    model = js.models.SPVCNN(4, scan.CLASSES, width=width, rngs=nnx.Rngs(0))
+    return js.nn.convert_sync_batchnorm(model) if synced else model
+
+
+def _first_step(data: str | None) -> float:
+    mesh, batch = train.make_mesh(1), js.data.collate([scan.load(data)], scan.VOXEL_SIZE, shards=1)
+    trainer = train.Trainer(_spvcnn(1.0, True), train.RECIPES["paper"].optimizer(100, 1), mesh)
+    start = time.perf_counter()
+    trainer.step(batch)
+    return time.perf_counter() - start
+
+
+def _synced_and_local(data: str | None, rounds: int) -> list[float]:
+    mesh, scans, recipe = train.make_mesh(8), scan.dataset(data, "train"), train.RECIPES["small"]
+    ((batch, _),) = training_batches(scans, recipe.settings(len(scans), 8, steps=1), 8)
+
+    def job(synced: bool) -> Any:
+        trainer = train.Trainer(_spvcnn(recipe.width, synced), recipe.optimizer(100, 8), mesh)
+        return functools.partial(trainer.step, batch)
+
+    return list(race({"synced": job(True), "local": job(False)}, rounds).values())
+
+
+def _share_waited(data: str | None) -> float:
+    mesh, scans, recipe = train.make_mesh(8), scan.dataset(data, "train"), train.RECIPES["small"]
+    model = js.models.SPVCNN(4, len(scans.class_names), width=recipe.width, rngs=nnx.Rngs(0))
+    arguments = recipe.optimizer(16, 8), scans, scan.dataset(data, "val")
+    with tempfile.TemporaryDirectory() as out:
+        settings = recipe.settings(len(scans), 8, steps=16)
+        train.fit(js.nn.convert_sync_batchnorm(model), *arguments, settings, mesh=mesh, out=out)
+        _, *steps, _ = map(json.loads, Path(out, "metrics.jsonl").read_text().splitlines())
+    return float(max(step["waited"] / step["seconds"] for step in steps))

@@ -1,0 +1,114 @@
+"""MinkUNet and single layers: native, spconv, the portable path and the machine's ceiling."""
+
+import functools
+import time
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from flax import nnx
+
+import jaxsparse as js
+from benchmarks import ours, peer, scan
+from benchmarks.results import Comparison, Figure, require_agreement
+from benchmarks.timing import CEILING_FLOPS, Job, ceiling, race
+from jaxsparse.kernels import native
+
+
+class Workload(NamedTuple):
+    name: str
+    ours: Callable[[], Job]
+    peer: Job
+    multiply_adds: int
+    tolerance: float
+    compared: Callable[[Any], Any] = lambda result: result
+
+
+def networks(cloud: js.data.PointCloud, rounds: int) -> Iterator[Comparison]:
+    voxels = scan.voxels(cloud)
+    for width, speedup, share in ((1.0, 1.5, 0.6), (0.5, 2, 0.4)):
+        model = ours.minkunet(width)
+        weights = jax.device_get(nnx.to_pure_dict(nnx.state(model, nnx.Param)))
+        forward = ours.multiply_adds(model, voxels.coords)
+        for backward in (False, True):
+            workload = Workload(
+                f"MinkUNet {width}, {'forward and backward' if backward else 'inference'}",
+                functools.partial(ours.on_voxels, model, voxels, backward),
+                peer.network(weights, voxels, backward),
+                forward * (3 if backward else 1),
+                # Among 10^8 ReLU inputs, rounding flips some, and each flip changes the gradient.
+                tolerance=2e-2 if backward else 1e-5,
+            )
+            if backward:
+                workload = workload._replace(compared=_logits_and_first_gradient)
+            yield _compare(workload, rounds, speedup, share)
+
+
+def layer_inputs(cloud: js.data.PointCloud, channels: int, stride: int, backward: bool) -> Any:
+    coords, rng = scan.voxels(cloud, stride).coords, np.random.default_rng(0)
+    feats, grad = rng.standard_normal((2, len(coords), channels), np.float32)
+    kernel = rng.standard_normal((3, 3, 3, channels, channels), np.float32)
+    return coords, feats, kernel, grad if backward else None
+
+
+# Channels, stride, with the backward pass; then the targets for speed-up and share of the ceiling.
+LAYERS = (32, 1, False, 3, None), (96, 1, True, 1.7, None), (256, 8, True, 1.1, 0.75)
+
+
+def layer_name(channels: int, stride: int, backward: bool) -> str:
+    return f"3x3x3, {channels} channels, stride {stride}, forward{' and backward' * backward}"
+
+
+def layers(cloud: js.data.PointCloud, rounds: int) -> Iterator[Comparison]:
+    for channels, stride, backward, speedup, share in LAYERS:
+        inputs = layer_inputs(cloud, channels, stride, backward)
+        workload = Workload(
+            layer_name(channels, stride, backward),
+            functools.partial(ours.layer, *inputs),
+            peer.layer(*inputs),
+            ours.pairs(inputs[0]) * channels**2 * (3 if backward else 1),
+            tolerance=1e-5,
+        )
+        yield _compare(workload, 2 * rounds, speedup, share)
+
+
+def _logits_and_first_gradient(result: Any) -> Any:
+    logits, grads = result
+    return logits, grads["stem"][0]["layer"]["kernel"][...]
+
+
+def _compare(work: Workload, rounds: int, speedup: float, share: float | None) -> Comparison:
+    with js.backend("native"):
+        jobs = {"native": work.ours()}
+    if native.cpu_module().instruction_set() == "avx512":
+        jobs["avx2"] = functools.partial(_on_avx2, jobs["native"])
+    with peer.one_thread():
+        expected = work.peer()
+    for name, job in jobs.items():
+        require_agreement(f"{work.name} ({name})", work.compared(job()), expected, work.tolerance)
+
+    with js.backend("portable"):
+        portable = work.ours()
+    start = time.perf_counter()
+    result = jax.block_until_ready(portable())
+    portable_seconds = time.perf_counter() - start  # Once only: it is slow.
+    require_agreement(f"{work.name} (portable)", work.compared(result), expected, work.tolerance)
+
+    seconds = race(jobs | {"spconv": work.peer, "ceiling": ceiling()}, rounds)
+    flops = CEILING_FLOPS / seconds.pop("ceiling")
+    return Comparison(
+        work.name,
+        seconds | {"portable": portable_seconds},
+        flops / 1e9,
+        Figure("times spconv's speed", seconds["spconv"] / seconds["native"], speedup),
+        Figure("share of the ceiling", 2 * work.multiply_adds / seconds["native"] / flops, share),
+    )
+
+
+def _on_avx2(job: Job) -> Any:
+    native.cpu_module().use_instruction_set("avx2")
+    try:
+        return jax.block_until_ready(job())
+    finally:
+        native.cpu_module().use_instruction_set("avx512")

@@ -1,0 +1,55 @@
+// From one offset of a kernel map to the list of its pairs.
+#pragma once
+
+#include <cstdint>
+
+#if defined(__AVX2__)
+#include <immintrin.h>
+#endif
+
+namespace jaxsparse::cpu {
+namespace {
+
+#if defined(__AVX2__)
+// For each set of eight lanes, its members in order, one a byte.
+struct LaneLists {
+  uint64_t of[256] = {};
+
+  constexpr LaneLists() {
+    for (int set = 0; set < 256; ++set) {
+      for (int lane = 7; lane >= 0; --lane) {
+        if (set >> lane & 1) of[set] = of[set] << 8 | lane;
+      }
+    }
+  }
+};
+constexpr LaneLists kLaneLists;
+#endif
+
+int64_t Compact(const int32_t* map, int64_t count, int64_t limit, int64_t first,
+                int32_t* __restrict from, int32_t* __restrict to) {
+  int64_t i = 0, found = 0;
+#if defined(__AVX2__)
+  const __m256i limits = _mm256_set1_epi32(limit), eight = _mm256_set1_epi32(8);
+  for (__m256i base = _mm256_set1_epi32(first); i + 8 <= count; i += 8) {
+    const __m256i rows = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(map + i));
+    const __m256i present = _mm256_andnot_si256(rows, _mm256_cmpgt_epi32(limits, rows));
+    const int set = _mm256_movemask_ps(_mm256_castsi256_ps(present));
+    const __m256i lanes = _mm256_cvtepu8_epi32(_mm_cvtsi64_si128(kLaneLists.of[set]));
+    _mm256_storeu_si256(reinterpret_cast<__m256i*>(from + found),
+                        _mm256_permutevar8x32_epi32(rows, lanes));
+    _mm256_storeu_si256(reinterpret_cast<__m256i*>(to + found), _mm256_add_epi32(base, lanes));
+    found += __builtin_popcount(set);
+    base = _mm256_add_epi32(base, eight);
+  }
+#endif
+  for (; i < count; ++i) {
+    from[found] = map[i];
+    to[found] = first + i;
+    found += static_cast<uint32_t>(map[i]) < limit;
+  }
+  return found;
+}
+
+}  // namespace
+}  // namespace jaxsparse::cpu
