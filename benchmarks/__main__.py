@@ -10,7 +10,18 @@ import sys
 from pathlib import Path
 from typing import Any
 
-_GROUPS = "layers networks spvcnn norm padding scaling bfloat16 memory startup devices".split()
+_GROUPS = [
+    "layers",
+    "networks",
+    "spvcnn",
+    "norm",
+    "padding",
+    "scaling",
+    "bfloat16",
+    "memory",
+    "startup",
+    "devices",
+]
 
 
 def parse_arguments() -> argparse.Namespace:

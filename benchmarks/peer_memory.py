@@ -11,7 +11,8 @@ from benchmarks import peer
 from benchmarks.memory import gibibytes
 
 if __name__ == "__main__":
-    job = peer.network(*pickle.loads(Path(sys.argv[1]).read_bytes()), backward=True)
+    weights, voxels = pickle.loads(Path(sys.argv[1]).read_bytes())
+    job = peer.network(weights, voxels, backward=True)
     for _ in range(3):
         job()
     print(gibibytes("VmHWM"))

@@ -7,6 +7,9 @@ import jax
 import numpy as np
 import pytest
 
+import jaxsparse as js
+from jaxsparse.kernels import native
+
 jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_num_cpu_devices", 8)
 
@@ -15,9 +18,6 @@ if path := os.environ.get("JAXSPARSE_TEST_MODULE"):
     spec = importlib.util.spec_from_file_location("_jaxsparse_cpu", path)
     sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(sys.modules[spec.name])
-
-import jaxsparse as js
-from jaxsparse.kernels import native
 
 
 @pytest.fixture

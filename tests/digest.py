@@ -4,14 +4,14 @@ import hashlib
 import os
 import sys
 
-os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: int(sys.argv[1])])
-
 import jax
 import numpy as np
 from flax import nnx
 
 import jaxsparse as js
 from tests.helpers import normal, random_tensor
+
+os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: int(sys.argv[1])])  # Before XLA starts.
 
 rng = np.random.default_rng(0)
 x, kernel = random_tensor(rng, 100_000, 19, side=50, padding=0), normal(rng, 3, 3, 3, 19, 21)

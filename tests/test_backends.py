@@ -30,12 +30,8 @@ def test_unknown_names_are_refused(monkeypatch):
     monkeypatch.setenv("JAXSPARSE_BACKEND", "gpu")
     with pytest.raises(js.SparseError, match="JAXSPARSE_BACKEND"):
         js.gather(jnp.ones((17, 13)), jnp.arange(3))
-    assert (
-        "runs"
-        in run_python(
-            "-c", A_CONV, check=False, JAXSPARSE_BACKEND="native", JAXSPARSE_ISA="mmx"
-        ).stderr.splitlines()[-1]
-    )
+    failed = run_python("-c", A_CONV, check=False, JAXSPARSE_BACKEND="native", JAXSPARSE_ISA="mmx")
+    assert "BackendError: JAXSPARSE_ISA: this processor runs" in failed.stderr
 
 
 def test_a_missing_extension_is_an_error_unless_portable_is_chosen():

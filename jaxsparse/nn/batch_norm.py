@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import types
 from collections.abc import Hashable
 from typing import Any, TypeVar
 
@@ -105,7 +106,7 @@ def _synced(kind: type) -> type:
     if kind in (BatchNorm, nnx.BatchNorm):
         return SyncBatchNorm
     # SyncBatchNorm comes between the subclass and its base, where `super().__call__` finds it.
-    return type(kind)(kind.__name__, (kind, SyncBatchNorm), {"__module__": kind.__module__})
+    return types.new_class(kind.__name__, (kind, SyncBatchNorm))
 
 
 @jax.jit

@@ -81,7 +81,7 @@ class Trainer:
         )
         self._predict = on_devices(functools.partial(self._classify, graph(False)), P(axis))
 
-        _, params, others = nnx.split(model, nnx.Param, ...)
+        params, others = nnx.state(model, nnx.Param, ...)
         state = _State(params, others, None if optimizer is None else optimizer.init(params))
         self._state = jax.device_put(jax.tree.map(jnp.copy, state), NamedSharding(mesh, P()))
 
@@ -146,7 +146,7 @@ class Trainer:
             model = nnx.merge(graph, params, state.others, copy=True)
             logits = model(batch.points)
             loss = segmentation_loss(logits.feats, batch.labels, self._axis)
-            return loss, (nnx.split(model, nnx.Param, ...)[2], logits.fault)
+            return loss, (nnx.state(model, nnx.Not(nnx.Param)), logits.fault)
 
         (loss, (others, fault)), grads = jax.value_and_grad(objective, has_aux=True)(state.params)
         # Batch norm that is not synced leaves each device with running statistics of its own.
