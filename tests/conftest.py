@@ -12,6 +12,8 @@ from jaxsparse.kernels import native
 
 jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_num_cpu_devices", 8)
+# Compiling takes most of the suite's time. Tests that start a process keep the full optimiser.
+jax.config.update("jax_disable_most_optimizations", True)
 
 # `make sanitize` runs the suite on another build of the extension.
 if path := os.environ.get("JAXSPARSE_TEST_MODULE"):

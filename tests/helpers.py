@@ -93,11 +93,18 @@ def custom_calls(compiled, kernel):
     return compiled.as_text().count(f'custom_call_target="jaxsparse_{kernel}"')
 
 
+def primitives(jaxpr, pattern):
+    """Counts the equations whose primitive's name starts with a match, at any depth."""
+    return sum(
+        bool(re.match(pattern, eqn.primitive.name))
+        + sum(primitives(inner, pattern) for inner in jaxprs_in_params(eqn.params))
+        for eqn in jaxpr.eqns
+    )
+
+
 def collectives(jaxpr):
-    """Counts the collectives in a jaxpr, before XLA combines any."""
-    eqns = jaxpr.eqns
-    own = sum(bool(re.match("psum|pm[ai][xn]|all_|ppermute", eqn.primitive.name)) for eqn in eqns)
-    return own + sum(collectives(inner) for eqn in eqns for inner in jaxprs_in_params(eqn.params))
+    """Counts the collectives before XLA combines any."""
+    return primitives(jaxpr, "psum|pm[ai][xn]|all_|ppermute")
 
 
 def run_python(*arguments, cwd=ROOT, check=True, **environment):

@@ -10,7 +10,7 @@ from flax import nnx
 from flax.typing import Dtype
 
 from jaxsparse import nn
-from jaxsparse.ops import save_maps
+from jaxsparse.models.recompute import recomputed
 from jaxsparse.tensor import SparseTensor, cat
 
 
@@ -86,20 +86,11 @@ class Residual(nnx.Module):
         self.remat = parts.remat
 
     def __call__(self, x: SparseTensor) -> SparseTensor:
-        if not self.remat:
-            return self._forward(x)
-        feats, fault = nnx.remat(_feats_and_fault, policy=save_maps)(self, x)
-        # The result keeps x's own coords, so that later layers still share its maps.
-        return SparseTensor.unchecked(feats, x.grid.with_fault(fault))
+        return recomputed(Residual._forward, self, x) if self.remat else self._forward(x)
 
     def _forward(self, x: SparseTensor) -> SparseTensor:
         y = self.second(nn.relu(self.first(x)))
         return nn.relu(y + (x if self.shortcut is None else self.shortcut(x)))
-
-
-def _feats_and_fault(block: Residual, x: SparseTensor) -> Any:
-    y = block._forward(x)
-    return y.feats, y.fault
 
 
 class Down(nnx.Module):

@@ -43,7 +43,8 @@ class MinkUNet(UNet):
       num_classes: the output's channels.
       width: scales every hidden channel count.
       dtype: the type to compute in, such as bfloat16. Parameters and statistics stay float32.
-      remat: recompute each residual block in the backward pass, to save memory.
+      remat: recompute each residual block in the backward pass, to save memory. The model then
+        has reverse-mode derivatives only.
     """
 
     def __init__(

@@ -106,9 +106,11 @@ def normalize(
     wide = accumulator(rows.dtype)
     stats, params = vary_together(stats.astype(wide), params.astype(wide))
     center = jax.lax.stop_gradient(stats[0])
+    slope = kernels.pair(params, params[::-1]) * jax.lax.rsqrt(
+        kernels.pair(stats[::-1], stats) + epsilon
+    )
     # Row 1 adds (center - mean) * slope: zero, but the way by which the mean gets its gradient.
-    standardise = kernels.pair(1, center - stats[0]) * jax.lax.rsqrt(stats[1] + epsilon)
-    coefficients = standardise * kernels.pair(params, params[::-1]) + kernels.pair(0, params)
+    coefficients = slope * kernels.pair(1, center - stats[::-1]) + kernels.pair(0, params)
     return kernels.affine(rows, coefficients, center, mask)
 
 

@@ -100,6 +100,6 @@ def _interpolate(
     for side, share in zip(upper, fraction.astype(weights.dtype), strict=True):
         weights *= jnp.where(side, share, 1 - share)
     if normalize:
-        total = weights.sum(axis=0)
+        total = sum(weights)  # Row by row: XLA fuses that, and reduces this axis slowly.
         weights /= jnp.where(total > 0, total, 1)
     return gather(feats, weights, corners)

@@ -114,6 +114,8 @@ def test_spvcnn_trains_as_in_torchsparse_and_builds_each_map_once(remat):
     # Five submanifold and four strided maps, and for three strides the points' voxels and corners.
     assert custom_calls(compiled, "kernel_map") == 9 + 6
     assert custom_calls(compiled, "invert_map") == 9
+    # 53 layers forward and backward, and the residual blocks' 39 again.
+    assert custom_calls(compiled, "conv") == 2 * 53 + 39 * remat
 
     assert_trees_close((loss, by_feats), (case["loss"], case["grad_feats"]), 1e-4)
     expected = translate(case, "grad/")

@@ -1,0 +1,29 @@
+import jax
+import jax.numpy as jnp
+import pytest
+from flax import nnx
+from jax.sharding import PartitionSpec as P
+
+import jaxsparse as js
+from jaxsparse.models.blocks import Parts, Residual
+from tests.helpers import assert_trees_close, mesh_of, random_tensor
+
+
+@pytest.mark.parametrize("training", [True, False])
+def test_a_recomputed_block_equals_a_plain_one_across_devices(rng, training):
+    stack = jax.tree.map(lambda *a: jnp.stack(a), random_tensor(rng), random_tensor(rng))
+
+    @nnx.jit
+    @nnx.shard_map(mesh=mesh_of(2), in_specs=(P(), P("data")), out_specs=P())
+    def step(block, x):
+        def loss(block):
+            return jax.lax.psum(jnp.sin(block(js.squeeze_shard(x)).feats).sum(), "data")
+
+        return nnx.value_and_grad(loss)(block)
+
+    def results(remat):
+        block = js.nn.convert_sync_batchnorm(Residual(3, 5, Parts(nnx.Rngs(0), remat=remat)))
+        block.train() if training else block.eval()
+        return step(block, stack), nnx.state(block)
+
+    assert_trees_close(results(True), results(False))
