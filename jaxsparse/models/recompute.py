@@ -1,6 +1,7 @@
 """Recomputing a block in the backward pass, in a way that XLA cannot undo."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -30,7 +31,7 @@ def recomputed(
     def backward(saved: Any, cotangents: Any) -> Any:
         (state, feats, grid), (grads, _) = saved, cotangents
         grid = dataclasses.replace(grid, fault=_after(grads[0], grid.fault))
-        _, pullback, _ = jax.vjp(lambda *a: pure(*a, grid), state, feats, has_aux=True)
+        _, pullback, _ = jax.vjp(functools.partial(pure, grid=grid), state, feats, has_aux=True)
         return *pullback(grads), None
 
     run = jax.custom_vjp(pure)

@@ -105,8 +105,20 @@ def _synced(kind: type) -> type:
         return kind
     if kind in (BatchNorm, nnx.BatchNorm):
         return SyncBatchNorm
+
+    def reduce(layer: Any, protocol: int) -> tuple[Any, ...]:
+        return _new_synced, (kind,), layer.__getstate__()  # pickle cannot find this class by name.
+
     # SyncBatchNorm comes between the subclass and its base, where `super().__call__` finds it.
-    return types.new_class(kind.__name__, (kind, SyncBatchNorm))
+    return types.new_class(
+        kind.__name__,
+        (kind, SyncBatchNorm),
+        exec_body=lambda body: body.update(__reduce_ex__=reduce),
+    )
+
+
+def _new_synced(kind: type) -> Any:
+    return object.__new__(_synced(kind))
 
 
 @jax.jit

@@ -34,6 +34,7 @@ class _Convolution(nnx.Module):
         *,
         padding: PerAxis | None = None,
         kernel_dilation: PerAxis | None = 1,
+        feature_group_count: int = 1,
         use_bias: bool = True,
         dtype: Dtype | None = None,
         param_dtype: Dtype = jnp.float32,
@@ -56,13 +57,20 @@ class _Convolution(nnx.Module):
         )
         self.in_features = static_int(in_features, "in_features", 1)
         self.out_features = static_int(out_features, "out_features", 1)
+        self.feature_group_count = groups = static_int(
+            feature_group_count, "feature_group_count", 1
+        )
+        if in_features % groups or out_features % groups:
+            raise SparseError(
+                f"{in_features} and {out_features} features must split into {groups} groups"
+            )
         self.use_bias = use_bias
         self.dtype = dtype
         self.param_dtype = param_dtype
         self.precision = precision
         self.promote_dtype = promote_dtype
 
-        shape = (*self.kernel_size, self.in_features, self.out_features)
+        shape = (*self.kernel_size, self.in_features // groups, self.out_features)
         self.kernel = nnx.Param(kernel_init(rngs.params(), shape, param_dtype), **kernel_metadata)
         self.bias = (
             nnx.Param(bias_init(rngs.params(), shape[-1:], param_dtype), **bias_metadata)
@@ -81,6 +89,7 @@ class _Convolution(nnx.Module):
             strides=self.strides,
             kernel_dilation=self.kernel_dilation,
             padding=self.padding,
+            feature_group_count=self.feature_group_count,
             onto=onto,
             capacity=capacity,
             precision=self.precision,
@@ -89,7 +98,7 @@ class _Convolution(nnx.Module):
 
 
 class Conv(_Convolution):
-    """`js.conv` with a `kernel` of shape (*kernel_size, in_features, out_features) and a `bias`.
+    """`js.conv` with a learned `kernel` and `bias`.
 
     The arguments are those of `nnx.Conv`, but an int `kernel_size` is a 3-D cube and `padding` is
     that of `js.conv`. A call takes `onto` and `capacity`.

@@ -13,7 +13,7 @@ from jaxsparse.kernels import conv as kernels
 from jaxsparse.kernels.kernel_map import Window, invert_map, kernel_map
 from jaxsparse.ops.windows import Target, coarser_grid, finer_grid, make_window
 from jaxsparse.tensor import Fault, Grid, SparseTensor, Tensor
-from jaxsparse.tensor.arguments import PerAxis, as_array, as_float
+from jaxsparse.tensor.arguments import PerAxis, as_array, as_float, static_int
 from jaxsparse.tensor.base import T, require_tensor
 
 
@@ -23,8 +23,9 @@ def conv(
     strides: PerAxis = 1,
     kernel_dilation: PerAxis = 1,
     padding: PerAxis | None = None,
-    *,
+    feature_group_count: int = 1,
     onto: Target | None = None,
+    *,
     capacity: int | None = None,
     precision: PrecisionLike = None,
 ) -> SparseTensor:
@@ -32,17 +33,18 @@ def conv(
 
     Args:
       x: features [N, Cin] on voxels of 1 to 4 dimensions.
-      kernel: (*window, Cin, Cout).
+      kernel: (*window, Cin / feature_group_count, Cout).
       strides: with 1, the output lies on x's voxels, in the same rows; otherwise on the distinct
         `floor(c / strides)`, sorted.
       kernel_dilation: the distance between the window's cells.
       padding: how far the window starts before `strides * u`. The default centres it.
+      feature_group_count: splits the channels into groups that do not meet. They run in turn.
       onto: a tensor or grid whose voxels and rows the output takes.
       capacity: the rows of a new voxel set. The default is x's capacity at the new stride, if it
         has one, and otherwise N, which always suffices.
       precision: of the portable kernels' products. The CPU kernels always sum in float32.
     """
-    kernel = _checked_kernel(x, kernel, "conv")
+    kernel = _checked_kernel(x, kernel, feature_group_count, "conv")
     window = make_window(kernel.shape[:-2], strides, kernel_dilation, padding)
     grid = coarser_grid(x.grid, window.strides, onto, capacity)
     return _apply(x, kernel, grid, window, False, precision)
@@ -54,8 +56,9 @@ def conv_transpose(
     strides: PerAxis = 2,
     kernel_dilation: PerAxis = 1,
     padding: PerAxis | None = None,
-    *,
+    feature_group_count: int = 1,
     onto: Target | None = None,
+    *,
     capacity: int | None = None,
     precision: PrecisionLike = None,
 ) -> SparseTensor:
@@ -64,7 +67,7 @@ def conv_transpose(
     The result's stride is x's over `strides`. With strides above 1, `onto` must name the output
     voxels. The kernel is not flipped. The other arguments are those of `conv`.
     """
-    kernel = _checked_kernel(x, kernel, "conv_transpose")
+    kernel = _checked_kernel(x, kernel, feature_group_count, "conv_transpose")
     window = make_window(kernel.shape[:-2], strides, kernel_dilation, padding)
     grid = finer_grid(x.grid, window.strides, onto, capacity)
     return _apply(x, kernel, grid, window, True, precision)
@@ -72,11 +75,11 @@ def conv_transpose(
 
 def linear(x: T, kernel: jax.Array, precision: PrecisionLike = None) -> T:
     """Returns `x.feats @ kernel` on voxels or points, at no cost for padding."""
-    _require_channels(require_tensor(x, Tensor, "Linear"), kernel, "Linear")
+    _require_channels(require_tensor(x, Tensor, "Linear"), kernel, 1, "Linear")
     return x.unchecked(_multiply_rows(x.feats, kernel, x.mask, x.fault, precision), x.layout)
 
 
-def _checked_kernel(x: SparseTensor, kernel: Any, what: str) -> jax.Array:
+def _checked_kernel(x: SparseTensor, kernel: Any, groups: int, what: str) -> jax.Array:
     require_tensor(x, SparseTensor, what, " js.voxelize turns points into voxels.")
     kernel = as_array(kernel, "kernel")
     if kernel.ndim != x.grid.ndim + 2:
@@ -85,16 +88,18 @@ def _checked_kernel(x: SparseTensor, kernel: Any, what: str) -> jax.Array:
             f"coords of shape {x.coords.shape} are {x.grid.ndim}-D. Their first column must be the "
             "batch index."
         )
-    _require_channels(x, kernel, what)
+    _require_channels(x, kernel, static_int(groups, "feature_group_count", 1), what)
     return kernel
 
 
-def _require_channels(x: Tensor[Any], kernel: jax.Array, what: str) -> None:
-    if kernel.shape[-2] != x.feats.shape[1]:
+def _require_channels(x: Tensor[Any], kernel: jax.Array, groups: int, what: str) -> None:
+    if kernel.shape[-2] * groups != x.feats.shape[1]:
         raise SparseError(
-            f"{what}: the kernel of shape {kernel.shape} takes {kernel.shape[-2]} channels, but "
-            f"the input has {x.feats.shape[1]}"
+            f"{what}: the kernel of shape {kernel.shape} takes {kernel.shape[-2] * groups} "
+            f"channels, but the input has {x.feats.shape[1]}"
         )
+    if kernel.shape[-1] % groups:
+        raise SparseError(f"{what}: {kernel.shape[-1]} outputs do not split into {groups} groups")
 
 
 def _apply(
@@ -105,7 +110,7 @@ def _apply(
     transposed: bool,
     precision: PrecisionLike,
 ) -> SparseTensor:
-    if grid.shares_rows_with(x.grid) and not any(window.padding) and max(window.shape) == 1:
+    if grid.shares_rows_with(x.grid) and window == Window.cube(1, grid.ndim):
         feats = _multiply_rows(x.feats, kernel, x.mask, grid.fault, precision)
     else:
         feats = _convolve(
@@ -130,7 +135,7 @@ def _convolve(
     forth = kernel_map(fine, coarse, window)
     back = invert_map(forth, len(fine))
     maps = (back, forth) if transposed else (forth, back)
-    return kernels.conv(*_operands(feats, kernel), *maps, fault.occurred, precision)
+    return _multiply(feats, kernel, *maps, fault.occurred, precision)
 
 
 @functools.partial(jax.jit, static_argnums=4)
@@ -138,10 +143,18 @@ def _multiply_rows(
     feats: jax.Array, kernel: jax.Array, mask: jax.Array, fault: Fault, precision: PrecisionLike
 ) -> jax.Array:
     itself = jnp.where(mask, jnp.arange(len(mask), dtype=jnp.int32), -1)[None]
-    return kernels.conv(*_operands(feats, kernel), itself, itself, fault.occurred, precision)
+    return _multiply(feats, kernel, itself, itself, fault.occurred, precision)
 
 
-def _operands(feats: jax.Array, kernel: jax.Array) -> tuple[jax.Array, jax.Array]:
+def _multiply(feats: jax.Array, kernel: jax.Array, *arguments: Any) -> jax.Array:
+    """Calls the kernel in the promoted type, once for each group of channels."""
     feats = as_float(feats.astype(jnp.result_type(feats, kernel)))
-    kernel = kernel.reshape(math.prod(kernel.shape[:-2]), *kernel.shape[-2:])
-    return feats, kernel.astype(feats.dtype)
+    (rows, channels), (*window, cin, cout) = feats.shape, kernel.shape
+    kernel = kernel.reshape(math.prod(window), cin, cout).astype(feats.dtype)
+    if channels == cin:
+        return kernels.conv(feats, kernel, *arguments)
+    groups = channels // cin
+    grouped = jax.vmap(lambda *group: kernels.conv(*group, *arguments), (1, 2), out_axes=1)(
+        feats.reshape(rows, groups, cin), kernel.reshape(len(kernel), cin, groups, cout // groups)
+    )
+    return grouped.reshape(len(grouped), cout)

@@ -66,7 +66,8 @@ def reduce_rows(rows: jax.Array, index: jax.Array, size: int, reduce: str) -> ja
         rows = as_float(rows)
         shares = 1 / jnp.maximum(counts, 1).astype(accumulator(rows.dtype))
         return kernels.scatter(rows, take_rows(shares, index), index, size)
-    rows = rows.astype(jnp.int32) if rows.dtype == bool else rows
+    if not jnp.issubdtype(rows.dtype, jnp.inexact) and rows.dtype.itemsize < 4:
+        rows = rows.astype(jnp.int32)  # A sum of bytes would wrap round.
     return kernels.scatter(rows, jnp.ones(index.shape, accumulator(rows.dtype)), index, size)
 
 

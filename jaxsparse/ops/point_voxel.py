@@ -100,6 +100,13 @@ def _interpolate(
     for side, share in zip(upper, fraction.astype(weights.dtype), strict=True):
         weights *= jnp.where(side, share, 1 - share)
     if normalize:
-        total = sum(weights)  # Row by row: XLA fuses that, and reduces this axis slowly.
-        weights /= jnp.where(total > 0, total, 1)
+        # Scaled first, or the derivative of the division would square a tiny total to zero.
+        weights /= jax.lax.stop_gradient(_total(weights))
+        weights /= _total(weights)
     return gather(feats, weights, corners)
+
+
+def _total(weights: jax.Array) -> jax.Array:
+    """Returns each point's summed weights, or 1 in place of 0."""
+    total = sum(weights[1:], weights[0])  # XLA fuses these additions, but reduces this axis slowly.
+    return jnp.where(total > 0, total, 1)

@@ -118,6 +118,11 @@ class Tensor(Generic[L]):
             layout, other = _common_layout([self, other], what), other.feats
         else:
             layout, other = require_unstacked(self).layout, as_array(other, "the other operand")
+        if other.ndim == 1 and len(other) not in (1, self.feats.shape[1]):
+            raise SparseError(
+                f"{what}: a vector must have one entry for each of the {self.feats.shape[1]} "
+                f"channels, not {len(other)}. For one entry a row, pass [N, 1]."
+            )
         try:
             jnp.broadcast_shapes(self.feats.shape, other.shape)
         except ValueError:

@@ -5,6 +5,7 @@ import dataclasses
 import os
 import sys
 import time
+from collections.abc import Iterator
 
 import optax
 from flax import nnx
@@ -13,7 +14,7 @@ from tqdm import tqdm
 
 from jaxsparse.data import CapacityPlan, Dataset
 from jaxsparse.errors import SparseError
-from jaxsparse.train.loader import evaluation_batches, training_batches
+from jaxsparse.train.loader import Scan, evaluation_batches, training_batches
 from jaxsparse.train.metrics import Scores
 from jaxsparse.train.run_folder import RunFolder
 from jaxsparse.train.settings import Settings
@@ -82,11 +83,9 @@ def _train(
             asked = time.perf_counter()
             batch, scans = next(batches)
             loaded = time.perf_counter()
-            try:
+            with _naming(scans, f"step {step}"):
                 losses.append(trainer.step(batch))
-            except FloatingPointError as error:
-                names = ", ".join(scan.name for scan in scans)
-                raise FloatingPointError(f"{error} at step {step}, on {names}") from None
+            _require_classes(trainer, val_set)
             seconds, waited = time.perf_counter() - asked, loaded - asked
             run.log(step=step, loss=losses[-1], seconds=round(seconds, 4), waited=round(waited, 4))
             progress.set_postfix(loss=f"{losses[-1]:.3f}", refresh=False)
@@ -110,11 +109,31 @@ def _evaluate(trainer: Trainer, dataset: Dataset, voxel_size: float, plan: Capac
         _progress(len(dataset), "evaluate", "scan", False) as progress,
     ):
         for batch, scans in batches:
-            for scan, predictions in zip(scans, trainer.predict(batch), strict=False):
+            with _naming(scans, "evaluation"):
+                predicted = trainer.predict(batch)
+            _require_classes(trainer, dataset)
+            for scan, predictions in zip(scans, predicted, strict=False):
                 assert scan.labels is not None
                 scores.add(scan.labels, predictions[scan.inverse])
             progress.update(len(scans))
     return scores
+
+
+def _require_classes(trainer: Trainer, dataset: Dataset) -> None:
+    if trainer.num_classes != len(dataset.class_names):
+        raise SparseError(
+            f"the model has {trainer.num_classes} classes, but the data set has "
+            f"{len(dataset.class_names)}"
+        )
+
+
+@contextlib.contextmanager
+def _naming(scans: list[Scan], when: str) -> Iterator[None]:
+    try:
+        yield
+    except FloatingPointError as error:
+        names = ", ".join(scan.name for scan in scans)
+        raise FloatingPointError(f"{error} in {when}, on {names}") from None
 
 
 def _progress(total: int, name: str, unit: str, leave: bool = True) -> tqdm:

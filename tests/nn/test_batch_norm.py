@@ -1,3 +1,5 @@
+import pickle
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -202,6 +204,12 @@ def test_conversion_keeps_paths_values_and_mode():
     assert model.dense is dense
     assert (dense.use_running_average, model.points.use_running_average) == (True, False)
     assert isinstance(model.custom, Doubling)
+    plain = nn.convert_sync_batchnorm(
+        Doubling(1, use_scale=False, use_bias=False, rngs=nnx.Rngs(0))
+    )
+    restored = pickle.loads(pickle.dumps(plain))
+    assert type(restored) is type(plain)
+    assert_close(restored(np.float32([[1], [3]])), [[-2], [2]])
     assert isinstance(nn.convert_sync_batchnorm(Mixed().dense), nn.SyncBatchNorm)
 
 

@@ -12,11 +12,17 @@ from tests.helpers import assert_close, mesh_of, normal, random_field, random_te
 BIAS = {"bias_init": nnx.initializers.normal(1.0)}
 
 
-def test_conv_equals_flax_on_a_full_box(rng):
-    dense, cells = normal(rng, 2, 4, 5, 3), np.argwhere(np.ones((2, 4, 5)))
-    ours, flax = (kind(3, 2, (3, 5), rngs=nnx.Rngs(0), **BIAS) for kind in (nn.Conv, nnx.Conv))
-    y = ours(js.SparseTensor(dense.reshape(-1, 3), cells))
-    assert_close(y.feats.reshape(2, 4, 5, 2), flax(dense))
+@pytest.mark.parametrize(("window", "groups"), [((3, 5), 1), ((3, 3), 2), ((1, 1), 4)])
+def test_conv_equals_flax_on_a_full_box(rng, window, groups):
+    dense, cells = normal(rng, 2, 4, 5, 4), np.argwhere(np.ones((2, 4, 5)))
+    ours, flax = (
+        kind(4, 8, window, feature_group_count=groups, rngs=nnx.Rngs(0), **BIAS)
+        for kind in (nn.Conv, nnx.Conv)
+    )
+    x = js.SparseTensor(dense.reshape(-1, 4), cells)
+    assert_close(ours(x).feats.reshape(2, 4, 5, 8), flax(dense))
+    got = nnx.grad(lambda m: jnp.sin(m(x).feats).sum())(ours)
+    jax.tree.map(assert_close, got, nnx.grad(lambda m: jnp.sin(m(dense)).sum())(flax))
 
 
 def test_layers_pass_their_arguments_on(rng):
@@ -113,6 +119,7 @@ def test_bad_arguments(rng):
         (lambda: nn.Conv(3, 2, 3, rngs=rngs)(random_field(rng)), "voxelize"),
         (lambda: nn.Conv(3, 2, (3,) * 5, rngs=rngs), "1 to 4 axes"),
         (lambda: nn.Conv(3, 2, 3, padding="VALID", rngs=rngs), "padding"),
+        (lambda: nn.Conv(3, 2, 3, feature_group_count=2, rngs=rngs), "2 groups"),
         (lambda: nn.Linear(4, 2, rngs=rngs)(random_field(rng)), "takes 4 channels"),
         (lambda: nn.BatchNorm(1, rngs=rngs)(random_field(rng)), "has 1 channels"),
         (lambda: nn.BatchNorm(3, rngs=rngs)(random_field(rng), mask=True), "own mask"),

@@ -199,3 +199,10 @@ def test_capacity_comes_from_the_call_then_the_plan_then_the_input():
 def test_bad_arguments(call, message):
     with pytest.raises(js.SparseError, match=message):
         call(line([0, 1], [1, 2], stride=2))
+
+
+def test_a_strided_single_cell_onto_the_same_coords_is_no_identity():
+    fine = line([0, 1, 2], [1, 10, 100])
+    coarse = js.SparseTensor(fine.feats, fine.coords, stride=2)
+    assert values(js.conv(fine, ones(1, 1, 1), 2, onto=coarse)) == [1, 100, 0]
+    assert values(js.conv_transpose(coarse, ones(1, 1, 1), onto=fine)) == [1, 0, 10]

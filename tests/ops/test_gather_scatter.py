@@ -26,6 +26,7 @@ def test_integers_stay_exact(backend):
     assert js.scatter(rows, [0, 0, 1], 3).tolist() == [2**24 + 3, -5, 0]
     assert js.scatter(rows, [0, 0, 1], 3, "max").tolist() == [2**24 + 1, -5, 0]
     assert js.scatter(rows, [-1, 1, 1], 2, "mean").tolist() == [0, -1.5]
+    assert js.scatter(np.uint8([200, 200]), [0, 0], 1).tolist() == [400]
     assert js.scatter(rows > 0, [0, 0, 1], 2).tolist() == [2, 0]
 
 

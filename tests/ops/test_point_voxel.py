@@ -111,3 +111,13 @@ def test_bad_arguments(rng):
     ]:
         with pytest.raises(js.SparseError, match=message):
             call()
+
+
+def test_a_tiny_total_weight_has_a_finite_gradient():
+    def read(positions):
+        p = js.TensorField([[0.0]], positions, [0])
+        return js.devoxelize(line([2], [5], y=2, z=2), p, "linear", normalize=True).feats.sum()
+
+    value, grad = jax.value_and_grad(read)(np.full((1, 3), 1.0000001, np.float32))
+    assert_close(value, 5)
+    assert np.isfinite(grad).all()

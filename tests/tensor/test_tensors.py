@@ -122,6 +122,7 @@ def test_tensors_pass_through_scan_vmap_and_shard_map(rng):
         (lambda: line([0], [1]) + js.TensorField([[1.0]], [[0.0] * 3], [0]), "SparseTensor"),
         (lambda: line([0, 1], [1, 2]) + np.ones((3, 1)), "broadcast"),
         (lambda: line([0], [1]).map(jnp.sum), "feats must be"),
+        (lambda: line([0, 1], [1, 2]) * np.ones(2), "one entry a row"),
         (lambda: js.cat([]), "list"),
     ],
 )

@@ -5,6 +5,7 @@ import threading
 import numpy as np
 import optax
 import pytest
+from flax import nnx
 
 import jaxsparse as js
 from jaxsparse import train
@@ -117,3 +118,8 @@ def test_the_paper_recipe():
         factor = (step + 1) / 125 if step < 125 else (1 + np.cos(np.pi * (step - 125) / 400)) / 2
         velocity = 0.9 * velocity + grad
         assert_close(update, -0.24 * factor * (grad + 0.9 * velocity))
+
+
+def test_a_model_with_other_classes_stops_at_the_first_step(tmp_path):
+    with pytest.raises(js.SparseError, match="model has 9 classes, but the data set has 6"):
+        fit(tmp_path, js.nn.Linear(4, 9, rngs=nnx.Rngs(0)))

@@ -100,3 +100,21 @@ def test_unsynced_running_statistics_are_averaged():
 def test_a_batch_for_another_mesh_is_refused():
     with pytest.raises(js.SparseError, match="shards=2"):
         Trainer(Tiny(), optax.sgd(1.0), mesh_of(2)).step(collate(clouds(2)))
+
+
+def test_a_gradient_that_is_not_finite_leaves_the_state():
+    layer = nn.Linear(1, 3, rngs=nnx.Rngs(0))
+    model = nnx.Sequential(layer, lambda x: x.map(lambda f: (f * f) ** 0.5))
+    before, trainer = np.array(layer.kernel[...]), Trainer(model, optax.sgd(1.0), mesh_of(1))
+    with pytest.raises(FloatingPointError, match="gradient"):
+        trainer.step(collate([PointCloud([[0, 0, 0]], [0.0], [1])], shards=1))
+    trainer.update_model()
+    np.testing.assert_array_equal(layer.kernel[...], before)
+
+
+def test_unknown_labels_and_nan_logits_are_refused():
+    trainer = Trainer(nn.Linear(1, 3, rngs=nnx.Rngs(0)), optax.sgd(1.0), mesh_of(1))
+    with pytest.raises(js.SparseError, match="label 255, but the model has 3 classes"):
+        trainer.step(collate([PointCloud([[0, 0, 0]], [1.0], [255])], shards=1))
+    with pytest.raises(FloatingPointError, match="logit"):
+        trainer.predict(collate([PointCloud([[0, 0, 0]], [np.nan])], shards=1))
