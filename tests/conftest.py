@@ -22,6 +22,10 @@ if path := os.environ.get("JAXSPARSE_TEST_MODULE"):
     spec.loader.exec_module(sys.modules[spec.name])
 
 
+def pytest_report_header():
+    return f"instruction sets: {', '.join(native.cpu_module().instruction_sets())}"
+
+
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
@@ -33,14 +37,12 @@ def backend(request):
         yield request.param
 
 
-@pytest.fixture(params=["avx512", "avx2", "baseline", "portable"])
+@pytest.fixture(params=[*native.cpu_module().instruction_sets(), "portable"])
 def implementation(request):
-    """Runs a test on each instruction set, and on the portable lowering."""
+    """Runs a test on each instruction set of this processor, and on the portable lowering."""
     module = native.cpu_module()
     before = module.instruction_set()
     if request.param != "portable":
-        if request.param not in module.instruction_sets():
-            pytest.skip(f"this processor has no {request.param}")
         module.use_instruction_set(request.param)
     with js.backend("portable" if request.param == "portable" else "native"):
         yield request.param

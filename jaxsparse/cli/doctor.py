@@ -59,6 +59,10 @@ def cases() -> dict[str, Callable[[], Any]]:
     def features(channels: int) -> jax.Array:
         return jnp.asarray(np.where(mask, rng.normal(size=(rows, channels)), np.nan), jnp.float32)
 
+    def whole(values: jax.Array) -> jax.Array:
+        """In bfloat16, as small integers: their sums are exact, so all kernels round alike."""
+        return jnp.rint(values).astype(jnp.bfloat16)
+
     x, other, grad, clean = features(cin), features(cin), features(cout), jnp.bool_(False)
     kernel = jnp.asarray(rng.normal(size=(27, cin, cout)), jnp.float32)
     weights = jnp.asarray(rng.normal(size=(27, rows)), jnp.float32)
@@ -74,15 +78,19 @@ def cases() -> dict[str, Callable[[], Any]]:
         "invert_map": lambda: invert_map(forth, rows),
         "conv": lambda: (
             conv.conv(x, kernel, forth, back, clean),
+            conv.conv(whole(x[:, 1:]), whole(kernel[:, 1:]), forth, back, clean),
             conv.conv_p(grad, kernel, back, forth, clean, transposed=True, precision=None),
         ),
-        "conv_kernel_grad": lambda: conv.kernel_grad_p(x, grad, forth, back, clean, precision=None),
+        "conv_kernel_grad": lambda: [
+            conv.kernel_grad_p(*factors, forth, back, clean, precision=None)
+            for factors in ((x, grad), (whole(x), whole(grad)))
+        ],
         "segments": lambda: segments(forth, rows),
         "gather": lambda: gather_scatter.gather(x, weights, forth),
         "scatter": lambda: gather_scatter.scatter(x, weights, forth, rows),
         "segment_argmax": lambda: segment_argmax(x, forth, rows),
         "moments": lambda: norm.moments(x, live),
-        "sums": lambda: norm.sums(other, x, x[1], live),
+        "sums": lambda: [norm.sums_p(other, x, x[1], live, *gate) for gate in ([], [x[2:4]])],
         "merge_moments": lambda: merge_moments(table, jnp.ones(2, bool), cin, 1),
     }
 
@@ -103,5 +111,6 @@ def _report(name: str, case: Callable[[], Any]) -> bool:
 
 
 def _difference(got: np.ndarray, expected: np.ndarray) -> float:
-    scale = np.abs(expected).max() if expected.dtype.kind == "f" else 1
-    return float(np.abs(got - expected).max() / scale)
+    exact = expected.dtype.kind == "i"
+    got, expected = got.astype(np.float64), expected.astype(np.float64)
+    return float(np.abs(got - expected).max() / (1 if exact else np.abs(expected).max()))

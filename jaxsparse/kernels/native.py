@@ -12,7 +12,7 @@ from jaxlib.version import __version__ as jaxlib_version
 
 from jaxsparse.errors import BackendError
 
-INTERFACE = 1  # Equals `interface` in xla_ffi/cpu/module.cc.
+INTERFACE = 2  # Equals `interface` in xla_ffi/cpu/module.cc.
 
 _REMEDY = (
     "Run `pip install .` in the jaxsparse checkout, or set JAXSPARSE_BACKEND=portable to use "

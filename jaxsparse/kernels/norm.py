@@ -2,6 +2,9 @@
 
 x is [N, C]. A mask is [N, 1], or [N, C], which the portable lowering handles. Statistics and
 coefficients have x's `accumulator` type. A `center` is a constant that keeps sums from cancelling.
+
+`affine` and `sums` may take a `gate`: constant coefficients, which narrow the mask to the entries
+that they map to a positive number or NaN. So a ReLU costs no pass of its own in either direction.
 """
 
 from typing import Any
@@ -21,9 +24,12 @@ def moments(x: jax.Array, mask: jax.Array) -> tuple[jax.Array, jax.Array]:
     return count, stats
 
 
-def affine(x: jax.Array, coefficients: jax.Array, center: jax.Array, mask: jax.Array) -> jax.Array:
+def affine(
+    x: jax.Array, coefficients: jax.Array, center: jax.Array, mask: jax.Array, relu: bool = False
+) -> jax.Array:
     """Returns `(x - center) * coefficients[0] + coefficients[1]` under the mask, else 0."""
-    return affine_p(x, coefficients, jax.lax.stop_gradient(center), mask)
+    gate = [jax.lax.stop_gradient(coefficients)] if relu else []
+    return affine_p(x, coefficients, jax.lax.stop_gradient(center), mask, *gate)
 
 
 def sums(grad: jax.Array, x: jax.Array, center: jax.Array, mask: jax.Array) -> jax.Array:
@@ -46,8 +52,17 @@ def pair(first: ArrayLike, second: ArrayLike) -> jax.Array:
     return jnp.where(np.array([[True], [False]]), first, second)
 
 
-def _is_native(*operands: Any) -> bool:
-    return native_features(*operands) and operands[-1].shape[1] == 1
+def _gated(x: Any, center: Any, mask: Any, gate: Any = None) -> jax.Array:
+    # A comparison has no sum to fuse with the product, so every back end decides alike.
+    return mask if gate is None else mask & ~((x - center) * gate[0] <= -gate[1])
+
+
+def _moments_is_native(x: Any, mask: Any) -> bool:
+    return native_features(x) and mask.shape[1] == 1
+
+
+def _sums_is_native(grad: Any, x: Any, center: Any, mask: Any, *_: Any) -> bool:
+    return _moments_is_native(grad, mask)
 
 
 def _moments_shapes(x: Any, mask: Any) -> tuple[Shape, Shape]:
@@ -66,12 +81,12 @@ def _moments_portable(x: jax.Array, mask: jax.Array) -> tuple[jax.Array, jax.Arr
     return count, jnp.stack([center + error, average(jnp.square(x - center - error))])
 
 
-def _sums_shapes(grad: Any, x: Any, center: Any, mask: Any) -> Shape:
+def _sums_shapes(grad: Any, x: Any, center: Any, *_: Any) -> Shape:
     return Shape((2, x.shape[1]), center.dtype)
 
 
-def _sums_portable(grad: jax.Array, x: jax.Array, center: jax.Array, mask: jax.Array) -> jax.Array:
-    terms = grad * (x - center), grad.astype(center.dtype)
+def _sums_portable(grad: jax.Array, x: jax.Array, center: jax.Array, *masks: Any) -> jax.Array:
+    terms, mask = (grad * (x - center), grad.astype(center.dtype)), _gated(x, center, *masks)
     return jnp.stack([jnp.where(mask, term, 0).sum(axis=0) for term in terms])
 
 
@@ -80,15 +95,20 @@ def _affine_shapes(x: Any, *_: Any) -> Shape:
 
 
 def _affine_portable(
-    x: jax.Array, coefficients: jax.Array, center: jax.Array, mask: jax.Array
+    x: jax.Array, coefficients: jax.Array, center: jax.Array, *masks: Any
 ) -> jax.Array:
+    mask = _gated(x, center, *masks)
     return jnp.where(mask, (x - center) * coefficients[0] + coefficients[1], 0).astype(x.dtype)
 
 
 moments_p = Kernel(
-    "moments", _moments_shapes, _moments_portable, is_native=_is_native, multiple_results=True
+    "moments",
+    _moments_shapes,
+    _moments_portable,
+    is_native=_moments_is_native,
+    multiple_results=True,
 )
-sums_p = Kernel("sums", _sums_shapes, _sums_portable, is_native=_is_native)
+sums_p = Kernel("sums", _sums_shapes, _sums_portable, is_native=_sums_is_native)
 affine_p = Kernel("affine", _affine_shapes, _affine_portable, is_native=None)
 
 
@@ -108,13 +128,20 @@ def _scale(x: Any, coefficients: Any, center: Any, mask: Any, *, backend: str) -
     return affine_p(x, _slope_only(coefficients), jnp.zeros_like(center), mask, backend=backend)
 
 
-def _sums_along_x(dot: Any, grad: Any, x: Any, center: Any, mask: Any, *, backend: str) -> Any:
+def _affine_along_x(
+    dot: Any, x: Any, coefficients: Any, center: Any, *masks: Any, backend: str
+) -> Any:
+    return _scale(dot, coefficients, center, _gated(x, center, *masks), backend=backend)
+
+
+def _sums_along_x(dot: Any, grad: Any, x: Any, center: Any, *masks: Any, backend: str) -> Any:
+    mask = _gated(x, center, *masks)
     return _slope_only(sums_p(grad, dot, jnp.zeros_like(center), mask, backend=backend))
 
 
 ad.primitive_jvps[moments_p.primitive] = _moments_jvp
 affine_p.define_tangents(
-    lambda dot, x, *rest, **params: _scale(dot, *rest, **params),
+    _affine_along_x,
     lambda dot, x, _, *rest, **params: affine_p(x, dot, *rest, **params),
 )
 affine_p.define_transposes(

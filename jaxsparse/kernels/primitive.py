@@ -2,7 +2,7 @@
 
 import functools
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import jax
@@ -52,6 +52,12 @@ def vary_together(*arrays: Any) -> list[jax.Array]:
         jax.lax.pcast(x, axes, to="varying") if axes else x
         for x, axes in zip(arrays, missing, strict=True)
     ]
+
+
+def in_own_row(x: jax.Array, axis: Hashable) -> jax.Array:
+    """Returns zeros with a row for each device along a mapped axis, and x in this device's."""
+    devices = jnp.arange(jax.lax.axis_size(axis)).reshape(-1, *[1] * x.ndim)
+    return jnp.where(devices == jax.lax.axis_index(axis), x, 0)
 
 
 def require_local(*arrays: Any) -> None:

@@ -66,14 +66,14 @@ def _cut(values: jax.Array, shape: tuple[int, ...]) -> jax.Array:
 
 
 class Normed(nnx.Module):
-    """A layer, then batch norm."""
+    """A layer, then batch norm, and ReLU if asked."""
 
     def __init__(self, layer: Any, norm: nn.BatchNorm) -> None:
         self.layer = layer
         self.norm = norm
 
-    def __call__(self, x: Any, **options: Any) -> Any:
-        return self.norm(self.layer(x, **options))
+    def __call__(self, x: Any, *, relu: bool = False, **options: Any) -> Any:
+        return self.norm(self.layer(x, **options), relu=relu)
 
 
 class Residual(nnx.Module):
@@ -89,7 +89,7 @@ class Residual(nnx.Module):
         return recomputed(Residual._forward, self, x) if self.remat else self._forward(x)
 
     def _forward(self, x: SparseTensor) -> SparseTensor:
-        y = self.second(nn.relu(self.first(x)))
+        y = self.second(self.first(x, relu=True))
         return nn.relu(y + (x if self.shortcut is None else self.shortcut(x)))
 
 
@@ -101,7 +101,7 @@ class Down(nnx.Module):
         self.blocks = parts.residuals(cin, cout, blocks)
 
     def __call__(self, x: SparseTensor) -> SparseTensor:
-        x = nn.relu(self.resample(x))
+        x = self.resample(x, relu=True)
         for block in self.blocks:
             x = block(x)
         return x
@@ -115,7 +115,7 @@ class Up(nnx.Module):
         self.blocks = parts.residuals(cout + skip, cout, blocks)
 
     def __call__(self, x: SparseTensor, skip: SparseTensor) -> SparseTensor:
-        x = cat([nn.relu(self.resample(x, onto=skip)), skip])
+        x = cat([self.resample(x, onto=skip, relu=True), skip])
         for block in self.blocks:
             x = block(x)
         return x

@@ -5,7 +5,6 @@ from typing import Any
 from flax import nnx
 from flax.typing import Dtype
 
-from jaxsparse import nn
 from jaxsparse.errors import SparseError
 from jaxsparse.models.blocks import Down, Parts, Up
 from jaxsparse.ops import devoxelize, voxelize
@@ -28,7 +27,7 @@ class UNet(nnx.Module):
 
     def _run_stem(self, x: SparseTensor) -> SparseTensor:
         for layer in self.stem:
-            x = nn.relu(layer(x))
+            x = layer(x, relu=True)
         return x
 
     def _run_stages(self, x: SparseTensor) -> list[SparseTensor]:

@@ -59,7 +59,7 @@ class SPVCNN(UNet):
             return devoxelize(x, points, mode="linear", normalize=True)
 
         def fuse(i: int, x: SparseTensor, branch: TensorField) -> TensorField:
-            return read(x) + nn.relu(self.point_transforms[i](branch))
+            return read(x) + self.point_transforms[i](branch, relu=True)
 
         e0 = self._run_stem(voxels)
         p0 = read(e0)

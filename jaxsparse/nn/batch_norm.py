@@ -30,7 +30,14 @@ class BatchNorm(nnx.BatchNorm):
     always computed stably, whatever `use_fast_variance` says.
     """
 
-    def __call__(self, x: Any, use_running_average: bool | None = None, *, mask: Any = None) -> Any:
+    def __call__(
+        self,
+        x: Any,
+        use_running_average: bool | None = None,
+        *,
+        mask: Any = None,
+        relu: bool = False,
+    ) -> Any:
         """Normalises x.
 
         Args:
@@ -38,22 +45,28 @@ class BatchNorm(nnx.BatchNorm):
           use_running_average: overrides the layer's mode.
           mask: for an array, the entries that count: of shape `x.shape[:-1]`, or one that
             broadcasts to `x.shape`. The result is zero at the others.
+          relu: gives what `nn.relu` of the result would, with a faster backward pass.
         """
         if isinstance(x, Tensor):
             if mask is not None:
                 raise SparseError(f"a {type(x).__name__} brings its own mask: pass none")
             feats, fault = self._normalize(
-                require_unstacked(x).feats, x.mask[:, None], x.fault, use_running_average
+                require_unstacked(x).feats, x.mask[:, None], x.fault, use_running_average, relu
             )
-            return x.on(feats, dataclasses.replace(x.layout, fault=fault))
+            return x.on_masked(feats, dataclasses.replace(x.layout, fault=fault))
         x = as_array(x, "x")
         rows, mask = masked_rows(x, mask, self.axis)
-        rows, _ = self._normalize(rows, mask, Fault(), use_running_average)
+        rows, _ = self._normalize(rows, mask, Fault(), use_running_average, relu)
         return jnp.moveaxis(rows.reshape(jnp.moveaxis(x, self.axis, -1).shape), -1, self.axis)
 
     @jax.named_scope("BatchNorm")
     def _normalize(
-        self, rows: jax.Array, mask: jax.Array, fault: Fault, use_running_average: bool | None
+        self,
+        rows: jax.Array,
+        mask: jax.Array,
+        fault: Fault,
+        use_running_average: bool | None,
+        relu: bool,
     ) -> tuple[jax.Array, Fault]:
         if rows.shape[1] != self.num_features:
             raise SparseError(
@@ -76,7 +89,7 @@ class BatchNorm(nnx.BatchNorm):
             count, stats, shared = statistics(rows, mask, fault, axis, groups)
             fault = fault if axis is None else shared
             self.mean[...], self.var[...] = _update(running, stats, count, fault, self.momentum)
-        return normalize(rows, mask, stats, scale, bias, self.epsilon), fault
+        return normalize(rows, mask, stats, scale, bias, self.epsilon, bool(relu)), fault
 
 
 class SyncBatchNorm(BatchNorm):

@@ -13,7 +13,7 @@ from jax.interpreters import ad
 from jaxsparse.errors import SparseError
 from jaxsparse.kernels import norm as kernels
 from jaxsparse.kernels.merge_moments import merge_moments, table_row
-from jaxsparse.kernels.primitive import accumulator, no_tangent, vary_together
+from jaxsparse.kernels.primitive import accumulator, in_own_row, no_tangent, vary_together
 from jaxsparse.tensor import Fault
 from jaxsparse.tensor.arguments import as_array, as_float
 
@@ -90,7 +90,7 @@ def statistics(
     return count, stats, Fault(state)
 
 
-@functools.partial(jax.jit, static_argnums=5)
+@functools.partial(jax.jit, static_argnums=(5, 6))
 def normalize(
     rows: jax.Array,
     mask: jax.Array,
@@ -98,6 +98,7 @@ def normalize(
     scale: jax.Array | None,
     bias: jax.Array | None,
     epsilon: float,
+    relu: bool,
 ) -> jax.Array:
     """Returns `(rows - mean) / sqrt(var + epsilon) * scale + bias` under the mask, else 0."""
     # Each cast to "varying" is a collective in the backward pass. So the statistics stay in one
@@ -111,7 +112,7 @@ def normalize(
     )
     # Row 1 adds (center - mean) * slope: zero, but the way by which the mean gets its gradient.
     coefficients = slope * kernels.pair(1, center - stats[::-1]) + kernels.pair(0, params)
-    return kernels.affine(rows, coefficients, center, mask)
+    return kernels.affine(rows, coefficients, center, mask, relu)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(3, 4))
@@ -138,10 +139,8 @@ def _shared_moments_jvp(axis: Hashable, groups: Groups | None, primals: Any, dot
 
 
 def _table(row: jax.Array, axis: Hashable) -> jax.Array:
-    """Stacks every device's array through one `pmean`: each fills its own row of zeros."""
-    devices = jax.lax.axis_size(axis)
-    own = jnp.arange(devices).reshape(-1, *[1] * row.ndim) == jax.lax.axis_index(axis)
-    return jax.lax.pmean(jnp.where(own, row * devices, 0), axis)
+    """Stacks every device's array through one `pmean`."""
+    return jax.lax.pmean(in_own_row(row * jax.lax.axis_size(axis), axis), axis)
 
 
 def _own_group(groups: Groups | None, axis: Hashable) -> jax.Array:

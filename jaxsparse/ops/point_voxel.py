@@ -45,7 +45,7 @@ def voxelize(
     else:
         grid = chosen_grid(onto, layout, asked, capacity)
         index = _rows_of(points, grid)
-    return SparseTensor.on(reduce_rows(points.feats, index, grid.rows, reduce), grid)
+    return SparseTensor.on_masked(reduce_rows(points.feats, index, grid.rows, reduce), grid)
 
 
 def devoxelize(
@@ -70,7 +70,7 @@ def devoxelize(
     else:
         corners = kernel_map(grid.coords, _cells(points, grid.stride), Window.cube(2, grid.ndim))
         feats = _interpolate(voxels.feats, corners, points.positions, grid.stride, bool(normalize))
-    return TensorField.on(feats, layout.with_fault(grid.fault))
+    return TensorField.on_masked(feats, layout.with_fault(grid.fault))
 
 
 def _cells(points: TensorField, stride: Stride) -> jax.Array:

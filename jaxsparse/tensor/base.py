@@ -56,6 +56,11 @@ class Tensor(Generic[L]):
         Tensor.__init__(tensor, feats, layout)
         return tensor
 
+    @classmethod
+    def on_masked(cls, feats: jax.Array, layout: L) -> Self:
+        """`on`, for an operation that gives zeros on padding and ignores the gradient there."""
+        return cls.unchecked(_mark_fault(feats, layout.fault), layout)
+
     @property
     def batch_size(self) -> int:
         return self.layout.batch_size
@@ -210,6 +215,14 @@ def _clean(feats: jax.Array, mask: jax.Array, fault: Fault) -> jax.Array:
         return jnp.where(mask[:, None], feats, jnp.zeros((), feats.dtype))
     filler = jnp.where(fault.occurred, jnp.nan, 0).astype(feats.dtype)
     return jnp.where((mask & ~fault.occurred)[:, None], feats, filler)
+
+
+@jax.jit
+def _mark_fault(feats: jax.Array, fault: Fault) -> jax.Array:
+    if not jnp.issubdtype(feats.dtype, jnp.inexact):
+        return feats
+    # A sum hands its gradient on as it is, where a selection would cost the backward pass a copy.
+    return feats + jnp.where(fault.occurred, jnp.nan, 0).astype(feats.dtype)
 
 
 @jax.jit

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsparse.errors import CapacityError, SparseError
+from jaxsparse.kernels.primitive import in_own_row
 
 
 class Cause(enum.IntFlag):
@@ -82,8 +83,7 @@ class Fault:
 
     def reduce(self, axis_name: Hashable) -> "Fault":
         """Returns the faults of all devices along a mapped axis as one, the same on each."""
-        own = jnp.arange(jax.lax.axis_size(axis_name)) == jax.lax.axis_index(axis_name)
-        return Fault(jax.lax.psum(jnp.where(own[:, None], self.state, 0), axis_name)).fold()
+        return Fault(jax.lax.psum(in_own_row(self.state, axis_name), axis_name)).fold()
 
     def raise_if_known(self) -> "Fault":
         """Raises now if the value is at hand; inside a trace, returns the fault to be carried."""

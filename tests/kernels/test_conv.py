@@ -59,7 +59,7 @@ def test_many_tiles_and_partial_sums(implementation, rng):
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
-@pytest.mark.parametrize(("cin", "cout"), [(19, 37), (32, 64)])
+@pytest.mark.parametrize(("cin", "cout"), [(19, 37), (32, 64), (2, 7), (70, 50)])
 def test_half_precision_sums_in_float32(implementation, rng, dtype, cin, cout):
     check(rng, cin, cout, sources=3000, targets=2500, dtype=dtype)
 

@@ -23,6 +23,17 @@ def test_against_float64(implementation, rng, dtype, rows, channels):
     assert_close(out[live], (x64 - center) * coefficients[0] + coefficients[1], TOLERANCE[dtype])
     assert not out[~live].any()
 
+    passed = (x64 - center) * coefficients[0] + coefficients[1] > 0
+    expected = [(passed * grad64 * (x64 - center)).sum(axis=0), (passed * grad64).sum(axis=0)]
+    assert_close(sums_p(grad, x, center, mask, coefficients), expected)
+
+
+def test_a_gate_is_shut_at_zero_and_open_to_nan(implementation):
+    x, mask = np.float32([[1, 2, 3, np.nan]]), np.ones((1, 1), bool)
+    gate, center = np.float32([[1] * 4, [-2] * 4]), np.zeros(4, np.float32)
+    np.testing.assert_array_equal(affine(x, gate, center, mask, relu=True), [[0, 0, 1, np.nan]])
+    assert sums_p(np.ones_like(x), x, center, mask, gate)[1].tolist() == [0, 0, 1, 1]
+
 
 def test_variance_far_from_zero_and_after_an_outlier(implementation, rng):
     x = normal(rng, 50_000, 3) + np.float32([1e4, -1e6, 0])

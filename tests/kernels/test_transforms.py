@@ -59,6 +59,11 @@ CASES = {
         lambda x, c: MASK * ((x - CENTER) * c[0] + c[1]),
         ((7, 2), (2, 2)),
     ),
+    "affine with relu": (
+        lambda x, c: norm.affine(x, c, CENTER, MASK, relu=True),
+        lambda x, c: MASK * jax.nn.relu((x - CENTER) * c[0] + c[1]),
+        ((7, 2), (2, 2)),
+    ),
 }
 
 
@@ -107,7 +112,7 @@ def test_without_jit_and_in_float64(rng, name):
     arguments = [normal(rng, *shape) for shape in shapes]
     with jax.disable_jit():
         assert_trees_close(ours(*arguments), plain(*arguments))
-    if name not in ("sums", "affine"):  # Their center would have to be float64 too.
+    if not name.startswith(("sums", "affine")):  # Their center would have to be float64 too.
         with jax.enable_x64(True):
             wide = [jnp.asarray(a, jnp.float64) for a in arguments]
             assert_trees_close(ours(*wide), plain(*wide), 1e-13)

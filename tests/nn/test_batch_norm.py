@@ -67,6 +67,22 @@ def test_equals_flax_on_arrays(backend, rng, shape, options):
     assert_trees_close(results(nn.BatchNorm), results(nnx.BatchNorm))
 
 
+@pytest.mark.parametrize("running", [False, True])
+def test_fused_relu_equals_relu_after_flax(backend, rng, running):
+    x, weights, live = normal(rng, 40, 5), normal(rng, 40, 5), np.arange(40) % 4 > 0
+
+    def results(kind, apply):
+        layer = kind(5, use_running_average=running, rngs=nnx.Rngs(0), **RANDOM)
+        return nnx.jit(
+            nnx.value_and_grad(lambda m, x: (weights[live] * apply(m, x)).sum(), argnums=(0, 1))
+        )(layer, np.where(live[:, None], x, np.nan))
+
+    assert_trees_close(
+        results(nn.BatchNorm, lambda layer, x: layer(x, mask=live, relu=True)[live]),
+        results(nnx.BatchNorm, lambda layer, x: jax.nn.relu(layer(x[live]))),
+    )
+
+
 def test_second_derivatives_across_devices(backend, rng):
     x, weights = normal(rng, 6, 2), normal(rng, 6, 2)
     layers = on_devices(3, lambda layer, x: layer(x)), lambda layer, x: layer(x)

@@ -94,6 +94,8 @@ class Call {
   Call(ffi::RemainingArgs args, ffi::RemainingRets results, ffi::Dictionary attributes)
       : args_(args), results_(results), attributes_(attributes) {}
 
+  size_t arg_count() const { return args_.size(); }
+
   Operand arg(size_t i) const {
     auto buffer = args_.get<ffi::AnyBuffer>(i);
     Require(buffer.has_value(), "too few operands");

@@ -21,11 +21,13 @@ struct Moments {
   }
 };
 
-// out = [sum of grad * (x - center), sum of grad] over the rows that the mask selects.
+// out = [sum of grad * (x - center), sum of grad] over the rows that the mask selects. Given a
+// gate, the entries with (x - center) * gate[0] <= -gate[1] are left out too.
 struct Sums {
   Matrix grad, x;
   Table<float> center, out;
   Table<uint8_t> mask;
+  Table<float> gate{};  // Its data is null if there is none.
 
   explicit Sums(const Call& call)
       : grad(call.arg(0).Features()),
@@ -36,6 +38,9 @@ struct Sums {
     Require(grad.rows == x.rows && grad.cols == x.cols, "grad and x differ in shape");
     Require(mask.rows == x.rows && mask.cols == 1, "mask needs one entry a row");
     Require(center.rows == x.cols && out.rows == 2 && out.cols == x.cols, "channel counts differ");
+    if (call.arg_count() < 5) return;
+    gate = call.arg(4).Floats(2);
+    Require(gate.rows == 2 && gate.cols == x.cols, "gate has the wrong shape");
   }
 };
 

@@ -24,14 +24,16 @@ class PairList {
   Scratch<int32_t> from_, to_;
 };
 
-// Calls body on equal parts of the pairs, none longer than `most`.
+// Calls body(chunk, next chunk) on equal parts of the pairs, none longer than `most`.
 template <typename Body>
 void ForEachChunk(Pairs pairs, int64_t most, const Body& body) {
   if (pairs.count == 0) return;
   const int64_t size = CeilDiv(pairs.count, CeilDiv(pairs.count, most));
-  for (int64_t i = 0; i < pairs.count; i += size) {
-    body(Pairs{pairs.from + i, pairs.to + i, std::min(size, pairs.count - i)});
-  }
+  const auto chunk = [&](int64_t i) {
+    i = std::min(i, pairs.count);
+    return Pairs{pairs.from + i, pairs.to + i, std::min(size, pairs.count - i)};
+  };
+  for (int64_t i = 0; i < pairs.count; i += size) body(chunk(i), chunk(i + size));
 }
 
 // An odd number of cache lines, so that a column of a buffer spreads over all the cache's sets.
@@ -44,11 +46,15 @@ class Convolution {
   Convolution(const Conv& args, const Routines& simd)
       : args_(args),
         simd_(simd),
+        // A row of an odd length does not split into pairs.
+        math_(args.x.dtype == Dtype::kBfloat16 && args.x.cols % 2 == 0 ? simd.bfloat16
+                                                                       : simd.singles),
         depth_(args.x.cols),
+        words_(depth_ / math_.fold),
         cols_(args.out.cols),
         width_(RoundUp(cols_, simd.lanes)),
-        chunk_(std::clamp<int64_t>(RowsFor(kChunkFloats, depth_), 48, 256)),
-        packed_(args.map.rows * depth_ * width_) {}
+        chunk_(std::clamp<int64_t>(RowsFor(kChunkFloats, words_), 48, 256)),
+        packed_(args.map.rows * words_ * width_) {}
 
   void Run(Pool& pool) const {
     pool.ForBlocks(args_.map.rows, RowsFor(1 << 15, depth_ * cols_),
@@ -63,13 +69,13 @@ class Convolution {
   // Input rows are read once for each panel, so a chunk of them should stay in L2.
   static constexpr int64_t kChunkFloats = 1 << 15;
 
-  float* Packed(int64_t offset) const { return packed_.get() + offset * depth_ * width_; }
+  float* Packed(int64_t offset) const { return packed_.get() + offset * words_ * width_; }
 
   void Pack(int64_t begin, int64_t end) const {
     const int64_t rows = args_.transposed ? cols_ : depth_;
     const RowWindow kernel(simd_, args_.kernel, rows);
     for (int64_t k = begin; k < end; ++k) {
-      simd_.pack(kernel.Read(k * rows, rows), depth_, cols_, args_.transposed, Packed(k));
+      math_.pack(kernel.Read(k * rows, rows), depth_, cols_, args_.transposed, Packed(k));
     }
   }
 
@@ -80,21 +86,25 @@ class Convolution {
                    width_};
     std::fill_n(out.data, rows * width_, 0.0f);
 
-    const Scratch<float> widened(float32 ? 0 : chunk_ * BufferStride(depth_));
-    const Rows x = float32 ? Rows{static_cast<float*>(args_.x.data), depth_}
-                           : Rows{widened.get(), BufferStride(depth_)};
-    std::vector<int32_t> identity(float32 ? 0 : chunk_);
+    const bool widen = !float32 && math_.fold == 1;
+    const Scratch<float> widened(widen ? chunk_ * BufferStride(depth_) : 0);
+    const Rows x = widen ? Rows{widened.get(), BufferStride(depth_)}
+                         : Rows{static_cast<float*>(args_.x.data), words_};
+    std::vector<int32_t> identity(widen ? chunk_ : 0);
     std::iota(identity.begin(), identity.end(), 0);
 
     PairList list(rows);
     for (int64_t k = 0; k < args_.map.rows; ++k) {
       const Pairs pairs = list.Fill(simd_, args_.map.row(k) + first, rows, args_.x.rows, 0);
-      ForEachChunk(pairs, chunk_, [&](Pairs chunk) {
-        if (!float32) {
-          simd_.load_rows(args_.x, chunk.from, chunk.count, x);
+      for (int64_t i = 0; i < rows && k + 1 < args_.map.rows; i += 16) {
+        __builtin_prefetch(args_.map.row(k + 1) + first + i, 0, 2);
+      }
+      ForEachChunk(pairs, chunk_, [&](Pairs chunk, Pairs) {
+        if (widen) {
+          math_.load_rows(args_.x, chunk.from, chunk.count, x);
           chunk.from = identity.data();
         }
-        simd_.multiply(x, chunk, Packed(k), depth_, cols_, out);
+        math_.multiply(x, chunk, Packed(k), words_, cols_, out);
       });
     }
     if (in_place) return;
@@ -105,7 +115,8 @@ class Convolution {
 
   const Conv& args_;
   const Routines& simd_;
-  const int64_t depth_, cols_, width_, chunk_;
+  const Arithmetic& math_;
+  const int64_t depth_, words_, cols_, width_, chunk_;
   const Scratch<float> packed_;
 };
 
@@ -116,6 +127,7 @@ class KernelGradient {
   KernelGradient(const ConvKernelGrad& args, const Routines& simd)
       : args_(args),
         simd_(simd),
+        math_(args.x.dtype == Dtype::kBfloat16 ? simd.bfloat16 : simd.singles),
         depth_(args.x.cols),
         cols_(args.grad.cols),
         width_(RoundUp(cols_, simd.lanes)),
@@ -149,10 +161,11 @@ class KernelGradient {
     for (int64_t first = args_.grad.rows * part / parts_; first < end; first += kScanRows) {
       const Pairs pairs = list.Fill(simd_, args_.map.row(offset) + first,
                                     std::min(kScanRows, end - first), args_.x.rows, first);
-      ForEachChunk(pairs, kChunk, [&](Pairs chunk) {
-        simd_.load_rows(args_.x, chunk.from, chunk.count, x);
-        simd_.load_rows(args_.grad, chunk.to, chunk.count, grad);
-        simd_.outer(x, grad, chunk.count, depth_, cols_, out);
+      ForEachChunk(pairs, kChunk * math_.fold, [&](Pairs chunk, Pairs next) {
+        math_.load_rows(args_.x, chunk.from, chunk.count, x);
+        math_.load_rows(args_.grad, chunk.to, chunk.count, grad);
+        math_.outer(x, grad, CeilDiv(chunk.count, math_.fold), depth_, cols_, out,
+                    {args_.x, args_.grad, next});
       });
     }
   }
@@ -169,6 +182,7 @@ class KernelGradient {
 
   const ConvKernelGrad& args_;
   const Routines& simd_;
+  const Arithmetic& math_;
   const int64_t depth_, cols_, width_, part_size_, parts_;
   const Scratch<float> partial_;
 };

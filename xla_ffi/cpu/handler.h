@@ -28,9 +28,13 @@ class Register {
   static ffi::Error Execute(ffi::ThreadPool threads, ffi::RemainingArgs args,
                             ffi::RemainingRets results, ffi::Dictionary attributes) {
     try {
+      const auto input = args.get<ffi::AnyBuffer>(0);
+      const bool large = input.has_value() && input->size_bytes() >= kLargeBuffer;
       for (size_t i = 0; i < results.size(); ++i) {
         auto buffer = results.get<ffi::AnyBuffer>(i);
-        if (buffer.has_value()) PreferHugePages((*buffer)->untyped_data(), (*buffer)->size_bytes());
+        if (buffer.has_value() && (large || (*buffer)->size_bytes() >= kLargeBuffer)) {
+          PreferHugePages((*buffer)->untyped_data(), (*buffer)->size_bytes());
+        }
       }
       Pool pool(threads);
       Run(Args(Call(args, results, attributes)), pool);

@@ -3,9 +3,13 @@
 #include <atomic>
 #include <stdexcept>
 
+#if defined(__aarch64__) && defined(JAXSPARSE_HAS_BFLOAT16)
+#include <sys/auxv.h>
+#endif
+
 namespace jaxsparse::cpu {
 
-extern const Routines baseline, avx2, avx512;
+extern const Routines baseline, avx2, avx512, avx512_bf16, neon_bf16;
 
 namespace {
 
@@ -15,14 +19,23 @@ std::vector<const Routines*> Supported() {
   __builtin_cpu_init();
   const bool has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
 #if defined(JAXSPARSE_EMULATE_AVX512)
-  const bool has_avx512 = has_avx2;
+  if (has_avx2) sets = {&avx512_bf16, &avx512};
 #else
-  const bool has_avx512 = has_avx2 && __builtin_cpu_supports("avx512f") &&
-                          __builtin_cpu_supports("avx512bw") &&
-                          __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
+  if (has_avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+      __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) {
+    sets.push_back(&avx512);
+#if defined(JAXSPARSE_HAS_BFLOAT16)
+    // AMD's dot product has twice the throughput of its float32 multiply-add; Intel's has no more.
+    if (__builtin_cpu_supports("avx512bf16")) {
+      sets.insert(__builtin_cpu_is("amd") ? sets.begin() : sets.end(), &avx512_bf16);
+    }
 #endif
-  if (has_avx512) sets.push_back(&avx512);
+  }
+#endif
   if (has_avx2) sets.push_back(&avx2);
+#elif defined(JAXSPARSE_HAS_BFLOAT16)
+  constexpr unsigned long kBfloat16 = 1 << 14;  // HWCAP2_BF16, which older headers lack.
+  if (getauxval(AT_HWCAP2) & kBfloat16) sets.push_back(&neon_bf16);
 #endif
   sets.push_back(&baseline);
   return sets;

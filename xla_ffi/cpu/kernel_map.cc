@@ -16,7 +16,7 @@ class Search {
         targets_(LivePrefix(args.target, args.target_order)) {}
 
   void Run(Pool& pool) const {
-    pool.Fill(args_.map.data, args_.map.size(), -1);
+    pool.FillAbsent(args_.map.data, args_.map.size());
     if (sources_ == 0 || targets_ == 0) return;
 
     // In a box that holds every site that is looked at, a step in the window is a step in the key.

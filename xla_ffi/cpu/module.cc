@@ -10,7 +10,7 @@ using namespace jaxsparse::cpu;
 PYBIND11_MODULE(_jaxsparse_cpu, module) {
   module.doc() = "jaxsparse's CPU kernels, as XLA FFI handlers.";
   // Raise this, and INTERFACE in jaxsparse/kernels/native.py, when a signature in common/ changes.
-  module.attr("interface") = 1;
+  module.attr("interface") = 2;
   module.attr("jaxlib_version") = JAXSPARSE_JAXLIB;
   module.attr("ffi_version") = py::make_tuple(XLA_FFI_API_MAJOR, XLA_FFI_API_MINOR);
   module.def("handlers", [] {

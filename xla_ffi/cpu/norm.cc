@@ -51,7 +51,8 @@ Spread SpreadOfRows(const Moments& args, const Routines& simd, int64_t begin, in
     std::copy_n(x + live * cols, cols, center.begin());
     for (bool last : {false, true}) {
       std::fill(sums.begin(), sums.end(), 0.0f);
-      simd.deviations(x, mask, rows, cols, center.data(), sum, squares);
+      const bool more = last && args.x.dtype == Dtype::kFloat32 && first + 2 * rows <= end;
+      simd.deviations(x, mask, rows, cols, center.data(), sum, squares, more);
       for (int64_t c = 0; c < cols && !last; ++c) center[c] += sum[c] * each;
     }
     for (int64_t c = 0; c < cols; ++c) {
@@ -91,7 +92,7 @@ void RunSums(const Sums& args, Pool& pool) {
       const int64_t rows = std::min(kBlockRows, end - first);
       std::fill(block.begin(), block.end(), 0.0f);
       simd.products(grad.Read(first, rows), x.Read(first, rows), args.mask.data + first, rows, cols,
-                    args.center.data, block.data(), block.data() + cols);
+                    args.center.data, args.gate.data, block.data(), block.data() + cols);
       for (int64_t i = 0; i < size; ++i) total[i] += block[i];
     }
     parts[begin / task_rows] = std::move(total);

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <cstring>
 #include <functional>
 
 #include "xla/ffi/api/ffi.h"
@@ -28,10 +29,11 @@ class Pool {
         [&](int64_t i) { task(i * block, std::min(count, (i + 1) * block)); });
   }
 
-  template <typename T>
-  void Fill(T* data, int64_t count, T value) {
-    ForBlocks(count, 1 << 16,
-              [&](int64_t begin, int64_t end) { std::fill(data + begin, data + end, value); });
+  // Sets indices to -1. Unlike a loop, memset need not read the memory that it overwrites.
+  void FillAbsent(int32_t* index, int64_t count) {
+    ForBlocks(count, 1 << 16, [&](int64_t begin, int64_t end) {
+      std::memset(index + begin, 0xff, (end - begin) * sizeof(int32_t));
+    });
   }
 
  private:

@@ -29,7 +29,7 @@ void Run(const Unique& args, Pool& pool) {
   std::partial_sum(before.begin(), before.end(), before.begin());
   args.count[0] = before.back();
 
-  pool.Fill(args.inverse.data, args.inverse.rows, -1);
+  pool.FillAbsent(args.inverse.data, args.inverse.rows);
   pool.ForBlocks(live, kCoordBlock, [&](int64_t begin, int64_t end) {
     int64_t voxel = before[begin / kCoordBlock] - 1;
     for (int64_t i = begin; i < end && (voxel += begins[i]) < args.voxels.rows; ++i) {

@@ -28,10 +28,16 @@ constexpr LaneLists kLaneLists;
 
 int64_t Compact(const int32_t* map, int64_t count, int64_t limit, int64_t first,
                 int32_t* __restrict from, int32_t* __restrict to) {
+  constexpr int64_t kRun = 64;
   int64_t i = 0, found = 0;
+  for (; i + kRun <= count; i += kRun) {  // Skips padding at the speed of memory.
+    int32_t all = -1;
+    for (int64_t j = 0; j < kRun; ++j) all &= map[i + j];
+    if (all >= 0) break;
+  }
 #if defined(__AVX2__)
   const __m256i limits = _mm256_set1_epi32(limit), eight = _mm256_set1_epi32(8);
-  for (__m256i base = _mm256_set1_epi32(first); i + 8 <= count; i += 8) {
+  for (__m256i base = _mm256_set1_epi32(first + i); i + 8 <= count; i += 8) {
     const __m256i rows = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(map + i));
     const __m256i present = _mm256_andnot_si256(rows, _mm256_cmpgt_epi32(limits, rows));
     const int set = _mm256_movemask_ps(_mm256_castsi256_ps(present));

@@ -4,6 +4,7 @@
 // registers while it runs down the shared axis, so every sum has one fixed order.
 #pragma once
 
+#include "cpu/simd/arithmetic.h"
 #include "cpu/simd/routines.h"
 #include "cpu/simd/vector.h"
 
@@ -44,20 +45,20 @@ JAXSPARSE_INLINE void WithConstant(int value, const Body& body) {
   if constexpr (kMax > 1) WithConstant<kMax - 1>(value, body);
 }
 
-// out[r] += sum over d of a[r][d * a_step] * b[d * b_step : ...], for kVectors vectors.
-template <int kRows, int kVectors>
-JAXSPARSE_INLINE void Block(const float* const (&a)[kRows], int64_t a_step, const float* b,
-                            int64_t b_step, int64_t depth, float* const (&out)[kRows]) {
+// out[r] += sum over d of a(r, d) * b[d * b_step : ...], for kVectors vectors.
+template <typename Math, int kRows, int kVectors, typename Factor>
+JAXSPARSE_INLINE void Block(const Factor& a, const float* b, int64_t b_step, int64_t depth,
+                            float* const (&out)[kRows]) {
   Vector sum[kRows][kVectors] = {};
-  _Pragma("GCC unroll 2") for (int64_t d = 0; d < depth; ++d) {
+  _Pragma("GCC unroll 4") for (int64_t d = 0; d < depth; ++d) {
     Vector panel[kVectors];
     JAXSPARSE_UNROLL
     for (int v = 0; v < kVectors; ++v) panel[v] = LoadVector(b + d * b_step + v * kLanes);
     JAXSPARSE_UNROLL
     for (int r = 0; r < kRows; ++r) {
-      const float scalar = a[r][d * a_step];
+      const float word = a(r, d);
       JAXSPARSE_UNROLL
-      for (int v = 0; v < kVectors; ++v) sum[r][v] += scalar * panel[v];
+      for (int v = 0; v < kVectors; ++v) sum[r][v] = Math::Add(sum[r][v], word, panel[v]);
     }
   }
   JAXSPARSE_UNROLL
@@ -87,24 +88,28 @@ JAXSPARSE_INLINE void ForEachBlock(int64_t rows, int64_t cols, const Body& body)
   }
 }
 
+template <typename Math>
 void Pack(const float* kernel, int64_t depth, int64_t cols, bool transposed,
           float* __restrict packed) {
   const int64_t vectors = VectorsFor(cols);
   for (int64_t v = 0, width; v < vectors; v += width) {
     width = PanelVectors(vectors - v);
     const int64_t first = v * kLanes, span = width * kLanes, real = Min(span, cols - first);
-    for (int64_t d = 0; d < depth; ++d, packed += span) {
+    for (int64_t d = 0; d < depth; d += Math::kFold, packed += span) {
       if (transposed) {
-        for (int64_t c = 0; c < real; ++c) packed[c] = kernel[(first + c) * depth + d];
+        for (int64_t c = 0; c < real; ++c)
+          packed[c] = Math::Word(kernel + (first + c) * depth + d, 1);
       } else {
-        for (int64_t c = 0; c < real; ++c) packed[c] = kernel[d * cols + first + c];
+        for (int64_t c = 0; c < real; ++c)
+          packed[c] = Math::Word(kernel + d * cols + first + c, cols);
       }
       for (int64_t c = real; c < span; ++c) packed[c] = 0;
     }
   }
 }
 
-void Multiply(Rows x, Pairs pairs, const float* packed, int64_t depth, int64_t cols, Rows out) {
+template <typename Math>
+void Multiply(Rows x, Pairs pairs, const float* packed, int64_t words, int64_t cols, Rows out) {
   ForEachBlock(pairs.count, cols, [=](auto block, auto panel, int64_t first, int64_t col) {
     constexpr int kRows = block.value, kVectors = panel.value;
     const float* from[kRows];
@@ -117,25 +122,42 @@ void Multiply(Rows x, Pairs pairs, const float* packed, int64_t depth, int64_t c
     }
     if (col == 0) {  // The first panel is the one that finds its input rows out of cache.
       for (int64_t i = first + kRows, end = Min(pairs.count, i + kRows); i < end; ++i) {
-        Prefetch(x.data + pairs.from[i] * x.stride, depth);
+        Prefetch(x.data + pairs.from[i] * x.stride, words);
       }
     }
-    Block<kRows, kVectors>(from, 1, packed + col * depth, kVectors * kLanes, depth, to);
+    const auto factor = [&](int r, int64_t d) { return from[r][d]; };
+    Block<Math, kRows, kVectors>(factor, packed + col * words, kVectors * kLanes, words, to);
   });
 }
 
-void Outer(Rows x, Rows grad, int64_t count, int64_t depth, int64_t cols, Rows out) {
-  ForEachBlock(depth, cols, [=](auto block, auto panel, int64_t first, int64_t col) {
+JAXSPARSE_INLINE void FetchRow(const Matrix& matrix, int64_t row) {
+  const int64_t bytes = matrix.cols * (matrix.dtype == Dtype::kFloat32 ? 4 : 2);
+  const char* data = static_cast<const char*>(matrix.data) + row * bytes;
+  for (int64_t i = 0; i < bytes; i += kLineBytes) __builtin_prefetch(data + i, 0, 2);  // Into L2.
+}
+
+template <typename Math>
+void Outer(Rows x, Rows grad, int64_t words, int64_t depth, int64_t cols, Rows out,
+           const Upcoming& upcoming) {
+  // Each block fetches a share of the upcoming rows, so memory works while the products do.
+  const Pairs next = upcoming.pairs;
+  const int64_t share = next.count * kAccumulators / (depth * VectorsFor(cols) + 1) + 1;
+  int64_t fetched = 0;
+  ForEachBlock(depth, cols, [&](auto block, auto panel, int64_t first, int64_t col) {
     constexpr int kRows = block.value, kVectors = panel.value;
-    const float* from[kRows];
+    for (const int64_t end = Min(next.count, fetched + share); fetched < end; ++fetched) {
+      FetchRow(upcoming.x, next.from[fetched]);
+      FetchRow(upcoming.grad, next.to[fetched]);
+    }
     float* to[kRows];
     JAXSPARSE_UNROLL
     for (int r = 0; r < kRows; ++r) {
-      from[r] = x.data + first + r;
       to[r] = out.data + (first + r) * out.stride + col;
       Prefetch(to[r], kVectors * kLanes);
     }
-    Block<kRows, kVectors>(from, x.stride, grad.data + col, grad.stride, count, to);
+    const float* from = x.data + first;
+    const auto factor = [=](int r, int64_t d) { return (from + d * x.stride)[r]; };
+    Block<Math, kRows, kVectors>(factor, grad.data + col, grad.stride, words, to);
   });
 }
 

@@ -7,8 +7,9 @@ namespace jaxsparse::cpu {
 namespace {
 
 void Deviations(const float* x, const uint8_t* mask, int64_t count, int64_t cols,
-                const float* center, float* __restrict sum, float* __restrict squares) {
+                const float* center, float* __restrict sum, float* __restrict squares, bool more) {
   for (int64_t i = 0; i < count; ++i, x += cols) {
+    if (more) Prefetch(x + count * cols, cols);
     if (!mask[i]) continue;
     for (int64_t c = 0; c < cols; ++c) {
       const float deviation = x[c] - center[c];
@@ -19,12 +20,15 @@ void Deviations(const float* x, const uint8_t* mask, int64_t count, int64_t cols
 }
 
 void Products(const float* grad, const float* x, const uint8_t* mask, int64_t count, int64_t cols,
-              const float* center, float* __restrict products, float* __restrict sum) {
+              const float* center, const float* gate, float* __restrict products,
+              float* __restrict sum) {
   for (int64_t i = 0; i < count; ++i, grad += cols, x += cols) {
     if (!mask[i]) continue;
     for (int64_t c = 0; c < cols; ++c) {
-      products[c] += grad[c] * (x[c] - center[c]);
-      sum[c] += grad[c];
+      const float deviation = x[c] - center[c];
+      const bool shut = gate && deviation * gate[c] <= -gate[cols + c];
+      products[c] += Bits<float>(Select(shut, 0, Bits<uint32_t>(grad[c] * deviation)));
+      sum[c] += Bits<float>(Select(shut, 0, Bits<uint32_t>(grad[c])));
     }
   }
 }

@@ -11,17 +11,23 @@
 
 namespace jaxsparse::cpu {
 
+constexpr Arithmetic kSingles{Singles::kFold, Pack<Singles>, Multiply<Singles>, LoadRows,
+                              Outer<Singles>};
+
 extern const Routines JAXSPARSE_ISA;
 const Routines JAXSPARSE_ISA = {
     JAXSPARSE_NAME(JAXSPARSE_ISA),
     kLanes,
     Load,
     Store,
-    LoadRows,
     Compact,
-    Pack,
-    Multiply,
-    Outer,
+    kSingles,
+#if defined(JAXSPARSE_BFLOAT16)
+    {Bfloat16Pairs::kFold, Pack<Bfloat16Pairs>, Multiply<Bfloat16Pairs>, LoadRowPairs,
+     Outer<Bfloat16Pairs>},
+#else
+    kSingles,
+#endif
     WeightedSum,
     KeepGreater,
     Deviations,

@@ -24,6 +24,30 @@ struct Pairs {
   int64_t count;
 };
 
+// The rows of x and grad that a later call will load.
+struct Upcoming {
+  const Matrix &x, &grad;
+  Pairs pairs;
+};
+
+// The convolution's products. Their factors are 32-bit words, each of `fold` values along the
+// summed axis: one float32, or two bfloat16.
+struct Arithmetic {
+  int64_t fold;
+
+  // Lays out a [depth, cols] matrix (stored as [cols, depth] if transposed) for `multiply`.
+  // `packed` holds depth / fold rows of cols rounded up to whole vectors.
+  void (*pack)(const float* kernel, int64_t depth, int64_t cols, bool transposed, float* packed);
+  // out[to] += x[from] @ packed, for each pair. Rows of out hold whole vectors.
+  void (*multiply)(Rows x, Pairs pairs, const float* packed, int64_t words, int64_t cols, Rows out);
+
+  // Gathers matrix[index[i]] for `outer`, `fold` rows into one, with zeros up to whole vectors.
+  void (*load_rows)(const Matrix& matrix, const int32_t* index, int64_t count, Rows out);
+  // out[depth, cols] += x[:words].T @ grad[:words]. Rows of grad and out hold whole vectors.
+  void (*outer)(Rows x, Rows grad, int64_t words, int64_t depth, int64_t cols, Rows out,
+                const Upcoming& upcoming);
+};
+
 struct Routines {
   const char* name;
   int64_t lanes;
@@ -31,20 +55,13 @@ struct Routines {
   // Convert `count` elements of a matrix, from flat position `first` on, to and from float32.
   void (*load)(const Matrix& matrix, int64_t first, int64_t count, float* out);
   void (*store)(const Matrix& matrix, int64_t first, int64_t count, const float* values);
-  // out[i] = matrix[index[i]], in float32, with zeros up to a whole number of vectors.
-  void (*load_rows)(const Matrix& matrix, const int32_t* index, int64_t count, Rows out);
 
   // Lists (map[i], first + i) for each map[i] in [0, limit), and returns how many there are.
   // Both lists need room for `count` entries.
   int64_t (*compact)(const int32_t* map, int64_t count, int64_t limit, int64_t first, int32_t* from,
                      int32_t* to);
-  // Lays out a [depth, cols] matrix (stored as [cols, depth] if transposed) for `multiply`.
-  // `packed` holds depth rows of cols rounded up to whole vectors.
-  void (*pack)(const float* kernel, int64_t depth, int64_t cols, bool transposed, float* packed);
-  // out[to] += x[from] @ packed, for each pair. Rows of out hold whole vectors.
-  void (*multiply)(Rows x, Pairs pairs, const float* packed, int64_t depth, int64_t cols, Rows out);
-  // out[depth, cols] += x[:count].T @ grad[:count]. Rows of grad and out hold whole vectors.
-  void (*outer)(Rows x, Rows grad, int64_t count, int64_t depth, int64_t cols, Rows out);
+  Arithmetic singles;   // For features of any format, widened to float32.
+  Arithmetic bfloat16;  // The same, unless the instruction set has bfloat16 dot products.
 
   // out = sum over i of weights[i] * matrix[index[i]].
   void (*weighted_sum)(const Matrix& matrix, const int32_t* index, const float* weights,
@@ -54,12 +71,13 @@ struct Routines {
                        int32_t* winners);
 
   // Over the rows of x[:count] that the mask selects, adds x - center to sum and its square to
-  // squares.
+  // squares. With `more`, it also fetches the next `count` rows into the cache.
   void (*deviations)(const float* x, const uint8_t* mask, int64_t count, int64_t cols,
-                     const float* center, float* sum, float* squares);
-  // Likewise adds grad * (x - center) to products and grad to sum.
+                     const float* center, float* sum, float* squares, bool more);
+  // Likewise adds grad * (x - center) to products and grad to sum, where the gate, if any, is open.
   void (*products)(const float* grad, const float* x, const uint8_t* mask, int64_t count,
-                   int64_t cols, const float* center, float* products, float* sum);
+                   int64_t cols, const float* center, const float* gate, float* products,
+                   float* sum);
 };
 
 }  // namespace jaxsparse::cpu

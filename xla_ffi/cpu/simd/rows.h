@@ -45,6 +45,21 @@ void LoadRows(const Matrix& matrix, const int32_t* index, int64_t count, Rows ou
   });
 }
 
+// Interleaves bfloat16 rows two by two. An odd one out is paired with zeros.
+[[maybe_unused]] void LoadRowPairs(const Matrix& matrix, const int32_t* index, int64_t count,
+                                   Rows out) {
+  const auto* data = static_cast<const uint16_t*>(matrix.data);
+  const int64_t cols = matrix.cols;
+  for (int64_t i = 0; i < count; i += 2) {
+    const uint16_t *low = data + index[i] * cols,
+                   *high = data + index[Min(i + 1, count - 1)] * cols;
+    const uint32_t keep = i + 1 < count ? 0xffff : 0;
+    float* __restrict to = out.data + i / 2 * out.stride;
+    for (int64_t c = 0; c < cols; ++c) to[c] = Bits<float>(low[c] | (high[c] & keep) << 16);
+    for (int64_t c = cols; c < VectorsFor(cols) * kLanes; ++c) to[c] = 0;
+  }
+}
+
 // Sums kVectors vectors of columns at a time in registers, and returns the first column left.
 template <int kVectors, typename Format>
 JAXSPARSE_INLINE int64_t SumColumns(Format format, const typename Format::Stored* data, int64_t col,
