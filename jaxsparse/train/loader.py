@@ -88,8 +88,10 @@ def _batches(
         first = list(itertools.islice(groups, math.ceil(_PLANNING_SCANS / batch_size)))
         if first:
             reserve([scan.placed for group in first for scan in group], batch_size // shards, plan)
-        # One worker, so that the plan grows in the same way in every run.
-        yield from prefetch(collate, itertools.chain(first, groups), workers=1, ahead=1)
+        # One worker, so that the plan grows in the same way in every run. It also draws the scans,
+        # or the consumer would wait for those of a later step.
+        queue, turns = itertools.chain(first, groups), range(math.ceil(scans / batch_size))
+        yield from prefetch(lambda _: collate(next(queue)), turns, workers=1, ahead=1)
 
 
 def _read(dataset: Dataset, index: int) -> PointCloud:

@@ -85,7 +85,8 @@ def _train(
             loaded = time.perf_counter()
             with _naming(scans, f"step {step}"):
                 losses.append(trainer.step(batch))
-            _require_classes(trainer, val_set)
+            if step == 1:  # The model has now shown how many logits it gives.
+                _require_classes(trainer, train_set, val_set)
             seconds, waited = time.perf_counter() - asked, loaded - asked
             run.log(step=step, loss=losses[-1], seconds=round(seconds, 4), waited=round(waited, 4))
             progress.set_postfix(loss=f"{losses[-1]:.3f}", refresh=False)
@@ -119,12 +120,13 @@ def _evaluate(trainer: Trainer, dataset: Dataset, voxel_size: float, plan: Capac
     return scores
 
 
-def _require_classes(trainer: Trainer, dataset: Dataset) -> None:
-    if trainer.num_classes != len(dataset.class_names):
-        raise SparseError(
-            f"the model has {trainer.num_classes} classes, but the data set has "
-            f"{len(dataset.class_names)}"
-        )
+def _require_classes(trainer: Trainer, *datasets: Dataset) -> None:
+    for dataset in datasets:
+        if trainer.num_classes != len(dataset.class_names):
+            raise SparseError(
+                f"the model has {trainer.num_classes} classes, but the data set has "
+                f"{len(dataset.class_names)}"
+            )
 
 
 @contextlib.contextmanager
