@@ -66,7 +66,7 @@ def main(args: argparse.Namespace) -> None:
         for result in getattr(module, group)(
             args.data if module is training else cloud, args.rounds
         ):
-            print(f"measured: {result.name}", file=sys.stderr, flush=True)
+            print(report.line(result), file=sys.stderr, flush=True)
             found.append(result)
 
     comparisons = [result for result in found if isinstance(result, results.Comparison)]

@@ -12,13 +12,13 @@ from flax import nnx
 import jaxsparse as js
 from benchmarks import ours, peer, scan, versus
 from benchmarks.memory import growth
+from benchmarks.processes import apart
 from benchmarks.results import Figure, require_agreement
-from benchmarks.timing import Job, race
+from benchmarks.timing import Job, ratio
+from jaxsparse.kernels import native
 
-
-def ratio(name: str, job: Job, base: Job, rounds: int, at_most: float | None) -> Figure:
-    over, under = race({"job": job, "base": base}, rounds).values()
-    return Figure(name, over / under, at_most=at_most, detail=f"{over:.3g} s over {under:.3g} s")
+# Makes glibc keep freed memory, as it does by chance in a long-lived process.
+_WARM_HEAP = f"glibc.malloc.arena_max=1:glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold={2**32}"
 
 
 def spvcnn(cloud: js.data.PointCloud, rounds: int) -> Iterator[Figure]:
@@ -30,25 +30,31 @@ def spvcnn(cloud: js.data.PointCloud, rounds: int) -> Iterator[Figure]:
 
 
 def norm(cloud: js.data.PointCloud, rounds: int) -> Iterator[Figure]:
+    """Page faults on the results can take longer than the work, so both cases are timed."""
+    yield from apart(_norm, "fresh process", rounds)
+    yield from apart(_norm, "warm heap", rounds, GLIBC_TUNABLES=_WARM_HEAP)
+
+
+def _norm(state: str, rounds: int) -> list[Figure]:
     def run(layer: js.nn.BatchNorm, x: js.SparseTensor, grad: jax.Array) -> Any:
         def forward(layer: js.nn.BatchNorm, feats: jax.Array) -> jax.Array:
-            return js.nn.relu(nnx.clone(layer)(x.unchecked(feats, x.grid))).feats
+            return nnx.clone(layer)(x.unchecked(feats, x.grid), relu=True).feats
 
         out, back = jax.vjp(forward, layer, x.feats)
         by_layer, by_feats = back(grad)
         return out, by_feats, by_layer.scale[...]
 
     coords = np.column_stack([np.zeros(100_000, int), np.arange(100_000)])
+    figures = []
     for channels in (32, 96):
         feats, grad = np.random.default_rng(0).standard_normal((2, 100_000, channels), np.float32)
         layer = js.nn.BatchNorm(channels, rngs=nnx.Rngs(0))
         job = ours.compiled(run, layer, js.SparseTensor(feats, coords), grad)
-        name, base = (
-            f"Batch norm and ReLU over PyTorch's, {channels} channels",
-            peer.norm_and_relu(feats, grad),
-        )
+        base = peer.norm_and_relu(feats, grad)
+        name = f"Batch norm and ReLU over PyTorch's, {channels} channels, {state}"
         require_agreement(name, job(), base(), 2e-3)  # One flipped ReLU moves a gradient by 1e-3.
-        yield ratio(name, job, base, 2 * rounds, 1.0)
+        figures.append(ratio(name, job, base, 2 * rounds, 1.0))
+    return figures
 
 
 def padding(cloud: js.data.PointCloud, rounds: int) -> Iterator[Figure]:
@@ -94,3 +100,9 @@ def bfloat16(cloud: js.data.PointCloud, rounds: int) -> Iterator[Figure]:
     )
     memory = f"; {growth(job):.2f} GiB over {growth(base):.2f} GiB"
     yield dataclasses.replace(figure, detail=figure.detail + memory)
+
+    for name in native.cpu_module().instruction_sets():
+        if name.endswith("_bf16"):
+            widening = "avx512" if name.startswith("avx512") else "baseline"
+            dots, widened = (ours.forced(job, each) for each in (name, widening))
+            yield ratio("bfloat16 dot products over widening", dots, widened, rounds, None)

@@ -13,6 +13,7 @@ import jaxsparse as js
 from benchmarks.scan import CLASSES, Voxels
 from benchmarks.timing import Job
 from jaxsparse.data import CapacityPlan
+from jaxsparse.kernels import native
 from jaxsparse.kernels.kernel_map import Window, kernel_map
 from jaxsparse.train import segmentation_loss
 
@@ -23,6 +24,21 @@ def compiled(function: Callable[..., Any], *arguments: Any) -> Job:
     """Returns a job that is compiled, for the back end in force, and has its arguments in place."""
     arguments = jax.device_put(arguments)
     return functools.partial(jax.jit(function).lower(*arguments).compile(), *arguments)
+
+
+def forced(job: Job, instruction_set: str) -> Job:
+    """Returns a job that runs on another instruction set than the best."""
+    module = native.cpu_module()
+
+    def run() -> Any:
+        best = module.instruction_set()
+        module.use_instruction_set(instruction_set)
+        try:
+            return jax.block_until_ready(job())
+        finally:
+            module.use_instruction_set(best)
+
+    return run
 
 
 def minkunet(width: float, **options: Any) -> js.models.MinkUNet:

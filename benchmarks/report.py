@@ -33,6 +33,12 @@ def tables(comparisons: list[Comparison], figures: list[Figure]) -> str:
     return "\n\n".join(blocks)
 
 
+def line(result: Comparison | Figure) -> str:
+    """Returns one result's row of its table, to show progress."""
+    table = tables([result], []) if isinstance(result, Comparison) else tables([], [result])
+    return table.splitlines()[-1]
+
+
 def write(
     out: Path, setup: dict[str, str], comparisons: list[Comparison], figures: list[Figure]
 ) -> None:

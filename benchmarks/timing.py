@@ -8,6 +8,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from benchmarks.results import Figure
+
 Job = Callable[[], Any]
 
 _SETTLE = 0.15  # Seconds for the previous library's threads to stop spinning.
@@ -26,12 +28,28 @@ def seconds(job: Job) -> float:
     return (time.perf_counter() - start) / calls
 
 
-def race(jobs: Mapping[str, Job], rounds: int) -> dict[str, float]:
-    """Returns each job's median time. They take turns, so that drift reaches all alike."""
-    for job in jobs.values():
-        jax.block_until_ready(job())
-    samples = [{name: seconds(job) for name, job in jobs.items()} for _ in range(rounds)]
-    return {name: statistics.median(sample[name] for sample in samples) for name in jobs}
+class Race:
+    """The times of jobs that took turns, so that drift reached all alike."""
+
+    def __init__(self, jobs: Mapping[str, Job], rounds: int) -> None:
+        for job in jobs.values():
+            jax.block_until_ready(job())
+        self._rounds = [{name: seconds(job) for name, job in jobs.items()} for _ in range(rounds)]
+
+    def seconds(self, name: str) -> float:
+        """Returns a job's median time."""
+        return statistics.median(times[name] for times in self._rounds)
+
+    def ratio(self, name: str, base: str) -> float:
+        """Returns the median ratio of two jobs' times, each taken within one round."""
+        return statistics.median(times[name] / times[base] for times in self._rounds)
+
+
+def ratio(name: str, job: Job, base: Job, rounds: int, at_most: float | None) -> Figure:
+    """Returns a job's time over another's."""
+    race = Race({"job": job, "base": base}, rounds)
+    detail = f"{race.seconds('job'):.3g} s over {race.seconds('base'):.3g} s"
+    return Figure(name, race.ratio("job", "base"), at_most=at_most, detail=detail)
 
 
 def ceiling() -> Job:

@@ -1,16 +1,13 @@
 """Whole training steps. Each measurement needs a fresh process, and gets one."""
 
-import contextlib
 import functools
 import json
-import multiprocessing
 import pickle
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -20,8 +17,9 @@ from flax import nnx
 import jaxsparse as js
 from benchmarks import ours, scan
 from benchmarks.memory import gibibytes
+from benchmarks.processes import apart
 from benchmarks.results import Figure
-from benchmarks.timing import race
+from benchmarks.timing import ratio
 from jaxsparse import train
 from jaxsparse.train.loader import training_batches
 
@@ -32,7 +30,7 @@ def memory(data: str | None, rounds: int) -> Iterator[Figure]:
         Path(file.name).write_bytes(pickle.dumps((weights, tuple(scan.voxels(scan.load(data))))))
         command = [sys.executable, "-m", "benchmarks.peer_memory", file.name]
         peer = float(subprocess.check_output(command, cwd=Path(__file__).parent.parent).split()[-1])
-    plain, remat = (_apart(_peak, data, remat) for remat in (False, True))
+    plain, remat = (apart(_peak, data, remat) for remat in (False, True))
     name = "Peak memory of the process, MinkUNet 1.0, forward and backward"
     yield Figure(
         f"{name}, over spconv's", plain / peer, None, 1, f"{plain:.2f} GiB over {peer:.2f} GiB"
@@ -43,7 +41,7 @@ def memory(data: str | None, rounds: int) -> Iterator[Figure]:
 
 
 def startup(data: str | None, rounds: int) -> Iterator[Figure]:
-    seconds = _apart(_first_step, data)
+    seconds = apart(_first_step, data)
     yield Figure("Seconds to SPVCNN 1.0's first step, with an empty cache", seconds, at_most=40)
     scans = scan.dataset(data, "train")
     for name, devices in (("small", 8), ("paper", 1)):
@@ -57,22 +55,9 @@ def startup(data: str | None, rounds: int) -> Iterator[Figure]:
 
 
 def devices(data: str | None, rounds: int) -> Iterator[Figure]:
-    synced, local = _apart(_synced_and_local, data, 2 * rounds)
-    detail = f"{synced:.3g} s over {local:.3g} s"
-    yield Figure("Synced step over unsynced, 8 devices", synced / local, None, 1.1, detail)
-    waited = _apart(_share_waited, data)
+    yield apart(_synced_over_local, data, 2 * rounds)
+    waited = apart(_share_waited, data)
     yield Figure("Share of a step spent waiting for the loader, at worst", waited, at_most=0.01)
-
-
-def _apart(function: Callable[..., Any], *arguments: Any) -> Any:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        return process.submit(_quietly, function, *arguments).result()
-
-
-def _quietly(function: Callable[..., Any], *arguments: Any) -> Any:
-    jax.config.update("jax_enable_compilation_cache", False)
-    with contextlib.redirect_stdout(sys.stderr):
-        return function(*arguments)
 
 
 def _peak(data: str | None, remat: bool) -> float:
@@ -95,7 +80,7 @@ def _first_step(data: str | None) -> float:
     return time.perf_counter() - start
 
 
-def _synced_and_local(data: str | None, rounds: int) -> list[float]:
+def _synced_over_local(data: str | None, rounds: int) -> Figure:
     mesh, scans, recipe = train.make_mesh(8), scan.dataset(data, "train"), train.RECIPES["small"]
     ((batch, _),) = training_batches(scans, recipe.settings(len(scans), 8, steps=1), 8)
 
@@ -103,7 +88,7 @@ def _synced_and_local(data: str | None, rounds: int) -> list[float]:
         trainer = train.Trainer(_spvcnn(recipe.width, synced), recipe.optimizer(100, 8), mesh)
         return functools.partial(trainer.step, batch)
 
-    return list(race({"synced": job(True), "local": job(False)}, rounds).values())
+    return ratio("Synced step over unsynced, 8 devices", job(True), job(False), rounds, 1.1)
 
 
 def _share_waited(data: str | None) -> float:

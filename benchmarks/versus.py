@@ -12,7 +12,7 @@ from flax import nnx
 import jaxsparse as js
 from benchmarks import ours, peer, scan
 from benchmarks.results import Comparison, Figure, require_agreement
-from benchmarks.timing import CEILING_FLOPS, Job, ceiling, race
+from benchmarks.timing import CEILING_FLOPS, Job, Race, ceiling
 from jaxsparse.kernels import native
 
 
@@ -81,8 +81,8 @@ def _logits_and_first_gradient(result: Any) -> Any:
 def _compare(work: Workload, rounds: int, speedup: float, share: float | None) -> Comparison:
     with js.backend("native"):
         jobs = {"native": work.ours()}
-    if native.cpu_module().instruction_set() == "avx512":
-        jobs["avx2"] = functools.partial(_on_avx2, jobs["native"])
+    if native.cpu_module().instruction_set().startswith("avx512"):
+        jobs["avx2"] = ours.forced(jobs["native"], "avx2")
     with peer.one_thread():
         expected = work.peer()
     for name, job in jobs.items():
@@ -95,20 +95,12 @@ def _compare(work: Workload, rounds: int, speedup: float, share: float | None) -
     portable_seconds = time.perf_counter() - start  # Once only: it is slow.
     require_agreement(f"{work.name} (portable)", work.compared(result), expected, work.tolerance)
 
-    seconds = race(jobs | {"spconv": work.peer, "ceiling": ceiling()}, rounds)
-    flops = CEILING_FLOPS / seconds.pop("ceiling")
+    race = Race({"ceiling": ceiling(), **jobs, "spconv": work.peer}, rounds)
+    achieved = 2 * work.multiply_adds / CEILING_FLOPS * race.ratio("ceiling", "native")
     return Comparison(
         work.name,
-        seconds | {"portable": portable_seconds},
-        flops / 1e9,
-        Figure("times spconv's speed", seconds["spconv"] / seconds["native"], speedup),
-        Figure("share of the ceiling", 2 * work.multiply_adds / seconds["native"] / flops, share),
+        {name: race.seconds(name) for name in (*jobs, "spconv")} | {"portable": portable_seconds},
+        CEILING_FLOPS / race.seconds("ceiling") / 1e9,
+        Figure("times spconv's speed", race.ratio("spconv", "native"), speedup),
+        Figure("share of the ceiling", achieved, share),
     )
-
-
-def _on_avx2(job: Job) -> Any:
-    native.cpu_module().use_instruction_set("avx2")
-    try:
-        return jax.block_until_ready(job())
-    finally:
-        native.cpu_module().use_instruction_set("avx512")
