@@ -6,7 +6,7 @@ NATIVE := $(shell find xla_ffi tests -name '*.cc' -o -name '*.h')
 # Marks an install of this checkout in that environment, so that another checkout's does not count.
 STAMP := $(ENV)/.jaxsparse-$(firstword $(shell pwd | cksum))
 
-.PHONY: demo test test-full lint format sanitize benchmark
+.PHONY: demo test test-full test-aarch64 lint format sanitize benchmark
 
 demo: $(STAMP)
 	$(RUN) examples/train_spvcnn.py --devices 8 $(ARGS)
@@ -16,6 +16,9 @@ test: lint
 
 test-full: sanitize
 	$(RUN) -m pytest -m slow
+
+test-aarch64: $(STAMP)
+	PYTHON=$(RUN) tests/aarch64.sh $(ARGS)
 
 lint: $(STAMP)-all
 	$(RUN) -m ruff check .
