@@ -27,7 +27,7 @@ END
 [ -x "$work/python" ] || fetch
 "$python" -m pip install --quiet cmake
 "$python" -m cmake -S xla_ffi -B "$work/module" --log-level=WARNING -DCMAKE_BUILD_TYPE=Release \
-  -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 \
+  -DJAXSPARSE_CUDA=OFF -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 \
   -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ -DCMAKE_CXX_FLAGS="-idirafter $work/root/usr/include" \
   -DPython_EXECUTABLE="$work/python" -DPython_INCLUDE_DIR="$work/root/usr/include/python3.11" \
   -Dpybind11_DIR="$work/site/pybind11/share/cmake/pybind11" -DPYBIND11_USE_CROSSCOMPILING=OFF

@@ -1,29 +1,15 @@
-import importlib.util
 import os
-import sys
 from pathlib import Path
 
-import jax
 import numpy as np
 import pytest
 
 import jaxsparse as js
-from jaxsparse.kernels import native
-
-jax.config.update("jax_platforms", "cpu")
-jax.config.update("jax_num_cpu_devices", 8)
-# Compiling takes most of the suite's time. Tests that start a process keep the full optimiser.
-jax.config.update("jax_disable_most_optimizations", True)
-
-# `make sanitize` runs the suite on another build of the extension.
-if path := os.environ.get("JAXSPARSE_TEST_MODULE"):
-    spec = importlib.util.spec_from_file_location("_jaxsparse_cpu", path)
-    sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(sys.modules[spec.name])
+from tests.devices import BACKENDS, DEVICE, IMPLEMENTATIONS, using
 
 
 def pytest_report_header():
-    return f"instruction sets: {', '.join(native.cpu_module().instruction_sets())}"
+    return f"kernels: {DEVICE} ({', '.join(IMPLEMENTATIONS)})"
 
 
 @pytest.fixture
@@ -31,22 +17,17 @@ def rng():
     return np.random.default_rng(0)
 
 
-@pytest.fixture(params=["native", "portable"])
+@pytest.fixture(params=BACKENDS)
 def backend(request):
     with js.backend(request.param):
         yield request.param
 
 
-@pytest.fixture(params=[*native.cpu_module().instruction_sets(), "portable"])
+@pytest.fixture(params=IMPLEMENTATIONS)
 def implementation(request):
-    """Runs a test on each instruction set of this processor, and on the portable lowering."""
-    module = native.cpu_module()
-    before = module.instruction_set()
-    if request.param != "portable":
-        module.use_instruction_set(request.param)
-    with js.backend("portable" if request.param == "portable" else "native"):
+    """Runs a test on each instruction set or order of threads, and on the portable lowering."""
+    with using(request.param):
         yield request.param
-    module.use_instruction_set(before)
 
 
 @pytest.fixture

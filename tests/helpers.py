@@ -8,6 +8,7 @@ from pathlib import Path
 
 import jax
 import numpy as np
+import pytest
 from jax.extend.core import jaxprs_in_params
 from jax.sharding import Mesh
 
@@ -86,11 +87,13 @@ def xs_of(x):
 
 
 def mesh_of(devices):
+    if devices > jax.device_count():
+        pytest.skip(f"needs {devices} devices")
     return Mesh(np.array(jax.devices()[:devices]), ("data",))
 
 
 def custom_calls(compiled, kernel):
-    return compiled.as_text().count(f'custom_call_target="jaxsparse_{kernel}"')
+    return len(re.findall(f'custom_call_target="jaxsparse_(cuda_)?{kernel}"', compiled.as_text()))
 
 
 def primitives(jaxpr, pattern):

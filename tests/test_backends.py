@@ -1,3 +1,4 @@
+import sys
 import types
 
 import jax
@@ -7,8 +8,10 @@ from jax.sharding import AxisType
 from jax.sharding import PartitionSpec as P
 
 import jaxsparse as js
-from jaxsparse.cli import doctor, main
-from jaxsparse.kernels import native
+from jaxsparse.cli import main, selftest
+from jaxsparse.kernels import cuda, native
+from jaxsparse.kernels.backends import current_backend
+from tests.cuda.test_loading import built
 from tests.helpers import custom_calls, line, ones, run_python
 
 A_CONV = (
@@ -25,7 +28,7 @@ def test_a_compiled_function_follows_the_back_end():
 
 
 def test_unknown_names_are_refused(monkeypatch):
-    with pytest.raises(js.SparseError, match="'native' or 'portable'"):
+    with pytest.raises(js.SparseError, match="'native', 'tensor_cores' or 'portable'"):
         js.backend("fast")
     monkeypatch.setenv("JAXSPARSE_BACKEND", "gpu")
     with pytest.raises(js.SparseError, match="JAXSPARSE_BACKEND"):
@@ -47,10 +50,10 @@ def test_an_incompatible_extension_names_the_versions():
         interface=native.INTERFACE, jaxlib_version="9.9.9", ffi_version=(major, minor + 1)
     )
     with pytest.raises(js.BackendError, match=rf"jaxlib 9\.9\.9 .* jaxlib {native.jaxlib_version}"):
-        native.check_compatible(module)
+        native.check_compatible(module, "CPU", "")
     module.interface += 1
     with pytest.raises(js.BackendError, match="other sources"):
-        native.check_compatible(module)
+        native.check_compatible(module, "CPU", "")
 
 
 def test_import_starts_no_back_end():
@@ -67,14 +70,6 @@ def test_explicitly_sharded_rows_are_sent_to_shard_map():
         assert jax.jit(js.moments)(jnp.ones((4, 2)))[0] == 4
 
 
-@pytest.mark.parametrize("platform", ["cuda", "tpu"])
-@pytest.mark.filterwarnings("ignore:jaxsparse has no native GPU kernels")
-def test_accelerators_get_the_portable_lowering(platform):
-    calls = doctor.cases()
-    traced = jax.jit(lambda: {name: call() for name, call in calls.items()}).trace()
-    assert "custom_call @jaxsparse" not in traced.lower(lowering_platforms=(platform,)).as_text()
-
-
 def test_doctor_checks_every_handler(capsys):
     assert main(["doctor"]) == 0
     passed = {row.split()[0] for row in capsys.readouterr().out.splitlines() if " ok " in row}
@@ -84,8 +79,27 @@ def test_doctor_checks_every_handler(capsys):
 @pytest.mark.parametrize("wrong", [1.001, float("nan")])
 def test_doctor_fails_on_a_wrong_number(monkeypatch, capsys, wrong):
     def case():
-        return jnp.ones(2), jnp.array([wrong if doctor.current_backend() == "native" else 1.0])
+        return jnp.ones(2), jnp.array([wrong if current_backend() == "native" else 1.0])
 
-    monkeypatch.setattr(doctor, "cases", lambda: {"conv": case})
+    monkeypatch.setattr(selftest, "cases", lambda: {"conv": case})
     assert main(["doctor"]) == 1
     assert "FAILED" in capsys.readouterr().out
+
+
+def test_doctor_checks_the_first_and_last_gpu_or_says_why_not(monkeypatch, capsys):
+    def case():
+        return jnp.float32(current_backend() == "tensor_cores") + 1
+
+    monkeypatch.setattr(selftest, "cases", lambda: {"conv": case})
+    monkeypatch.setattr(cuda, "local_gpus", jax.devices)
+    monkeypatch.setattr(cuda, "module", cuda.module.__wrapped__)
+    monkeypatch.setitem(sys.modules, "_jaxsparse_cuda", None)
+    assert main(["doctor"]) == 1
+    assert "FAILED: jaxsparse's CUDA kernels did not load" in capsys.readouterr().out
+
+    monkeypatch.setattr(cuda, "module", lambda: built(13000, handlers=lambda: ["conv"]))
+    assert main(["doctor"]) == 1
+    printed = capsys.readouterr().out
+    assert "built with CUDA 12.8 for sm_75, sm_80, sm_90; the driver runs CUDA 13.0" in printed
+    assert printed.count(" ok ") == 3
+    assert "2 kernels FAILED" in printed

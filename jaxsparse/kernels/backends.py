@@ -7,7 +7,7 @@ import jax
 
 from jaxsparse.errors import SparseError
 
-BACKENDS = ("native", "portable")
+BACKENDS = ("native", "tensor_cores", "portable")
 
 # Part of the key of JAX's caches, so a function that is already compiled follows a change.
 _chosen = jax.make_user_context(default_value=None)
@@ -15,6 +15,8 @@ _chosen = jax.make_user_context(default_value=None)
 
 def backend(name: str) -> AbstractContextManager[None]:
     """Returns a context in which operations use the `"native"` or the `"portable"` kernels.
+
+    `"tensor_cores"` is `"native"` with a GPU's convolutions on its tensor cores.
 
     Outside any such context, `JAXSPARSE_BACKEND` chooses; set it before the first operation. The
     default is `"native"`. Types and platforms that have no native kernel run the portable one.
@@ -30,5 +32,5 @@ def current_backend() -> str:
 
 def _checked(name: str, what: str) -> str:
     if name not in BACKENDS:
-        raise SparseError(f"{what} must be 'native' or 'portable', not {name!r}")
+        raise SparseError(f"{what} must be 'native', 'tensor_cores' or 'portable', not {name!r}")
     return name

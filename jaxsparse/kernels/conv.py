@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax.lax import PrecisionLike
 
+from jaxsparse.kernels import conv_cuda
 from jaxsparse.kernels.indexing import in_range, take_rows
 from jaxsparse.kernels.primitive import Kernel, Shape, accumulator, native_features, vary_together
 
@@ -30,8 +31,10 @@ def conv(
       neighbours: [K, M], rows of x or -1. No row repeats within an offset.
       inverse: [K, N], the inverse of `neighbours`.
       poisoned: a boolean scalar.
-      precision: for the portable lowering's products. The CPU handler always uses float32.
+      precision: as in `jnp.dot`, for the portable lowering and tensor cores.
     """
+    if precision is None:
+        precision = jax.config.values["jax_default_matmul_precision"]
     return conv_p(x, kernel, neighbours, inverse, poisoned, transposed=False, precision=precision)
 
 
@@ -92,6 +95,7 @@ conv_p = Kernel(
     is_native=native_features,
     native_operands=(0, 1, 2, 4),
     attributes=["transposed"],
+    on_cuda=conv_cuda.conv_call,
 )
 kernel_grad_p = Kernel(
     "conv_kernel_grad",
@@ -99,6 +103,7 @@ kernel_grad_p = Kernel(
     _grad_portable,
     is_native=native_features,
     native_operands=(0, 1, 2, 4),
+    on_cuda=conv_cuda.kernel_grad_call,
 )
 
 

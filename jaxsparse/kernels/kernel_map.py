@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsparse.kernels.indexing import put_rows
-from jaxsparse.kernels.primitive import Kernel, Shape, vary_together
+from jaxsparse.kernels.primitive import CudaCall, Kernel, Shape, vary_together
 from jaxsparse.kernels.sort import sort, sort_keys
 
 MAX_COORD = 2**30
@@ -95,5 +95,7 @@ def _inverse_portable(neighbours: jax.Array, *, sources: int) -> jax.Array:
     return jax.vmap(lambda rows: put_rows(absent, rows, targets))(neighbours)
 
 
-kernel_map_p = Kernel("kernel_map", _shapes, _portable, attributes=Window._fields)
-invert_map_p = Kernel("invert_map", _inverse_shapes, _inverse_portable)
+kernel_map_p = Kernel(
+    "kernel_map", _shapes, _portable, attributes=Window._fields, on_cuda=CudaCall.plain
+)
+invert_map_p = Kernel("invert_map", _inverse_shapes, _inverse_portable, on_cuda=CudaCall.plain)

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxsparse.kernels.primitive import Kernel, Shape, native_features
+from jaxsparse.kernels.primitive import CudaCall, Kernel, Shape, native_features
 
 
 def table_row(count: jax.Array, stats: jax.Array, tag: jax.Array) -> jax.Array:
@@ -64,5 +64,10 @@ def _portable(
 
 
 merge_moments_p = Kernel(
-    "merge_moments", _shapes, _portable, is_native=native_features, multiple_results=True
+    "merge_moments",
+    _shapes,
+    _portable,
+    is_native=native_features,
+    on_cuda=CudaCall.plain,
+    multiple_results=True,
 )

@@ -12,7 +12,7 @@ from jaxlib.version import __version__ as jaxlib_version
 
 from jaxsparse.errors import BackendError
 
-INTERFACE = 2  # Equals `interface` in xla_ffi/cpu/module.cc.
+INTERFACE = 3  # Equals `interface` in xla_ffi/common/module.h.
 
 _REMEDY = (
     "Run `pip install .` in the jaxsparse checkout, or set JAXSPARSE_BACKEND=portable to use "
@@ -32,7 +32,7 @@ def cpu_module() -> ModuleType:
         module = importlib.import_module("_jaxsparse_cpu")
     except ImportError as error:
         raise BackendError(f"jaxsparse's CPU kernels did not load ({error}). {_REMEDY}") from error
-    check_compatible(module)
+    check_compatible(module, "CPU", _REMEDY)
     if instruction_set := os.environ.get("JAXSPARSE_ISA"):
         try:
             module.use_instruction_set(instruction_set)
@@ -43,23 +43,23 @@ def cpu_module() -> ModuleType:
     return module
 
 
-def check_compatible(module: ModuleType) -> None:
+def check_compatible(module: ModuleType, kind: str, remedy: str) -> None:
     """Raises unless the module fits these sources and this jaxlib.
 
-    XLA answers a handler from a newer FFI by shutting down its whole CPU back end, so this has to
+    XLA answers a handler from a newer FFI by shutting down its whole back end, so this has to
     come before registering.
     """
     if module.interface != INTERFACE:
         raise BackendError(
-            f"jaxsparse's CPU kernels were built from other sources (interface {module.interface}, "
-            f"where {INTERFACE} is expected). {_REMEDY}"
+            f"jaxsparse's {kind} kernels were built from other sources (interface "
+            f"{module.interface}, where {INTERFACE} is expected). {remedy}"
         )
     built, running = module.ffi_version, jaxlib_ffi_version()
     if built[0] != running[0] or built[1] > running[1]:
         raise BackendError(
-            f"jaxsparse's CPU kernels were built for jaxlib {module.jaxlib_version} "
+            f"jaxsparse's {kind} kernels were built for jaxlib {module.jaxlib_version} "
             f"(FFI {built[0]}.{built[1]}) and cannot run on jaxlib {jaxlib_version} "
-            f"(FFI {running[0]}.{running[1]}). {_REMEDY}"
+            f"(FFI {running[0]}.{running[1]}). {remedy}"
         )
 
 

@@ -15,7 +15,14 @@ import numpy as np
 from jax.interpreters import ad
 from jax.typing import ArrayLike
 
-from jaxsparse.kernels.primitive import Kernel, Shape, accumulator, native_features, no_tangent
+from jaxsparse.kernels.primitive import (
+    CudaCall,
+    Kernel,
+    Shape,
+    accumulator,
+    native_features,
+    no_tangent,
+)
 
 
 def moments(x: jax.Array, mask: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -101,14 +108,30 @@ def _affine_portable(
     return jnp.where(mask, (x - center) * coefficients[0] + coefficients[1], 0).astype(x.dtype)
 
 
+def _parts(x: jax.Array, words: int) -> Shape:
+    """Returns scratch space for the states of enough parts of the rows to fill a GPU."""
+    return Shape((x.shape[1], min(x.size // 2**13 + 1, 1024), words), jnp.int32)
+
+
+def _moments_on_cuda(x: jax.Array, mask: jax.Array, **_: Any) -> CudaCall | None:
+    return CudaCall((x, mask), [_parts(x, 4)]) if x.shape[1] else None
+
+
+def _sums_on_cuda(*operands: jax.Array, **_: Any) -> CudaCall:
+    return CudaCall(operands, [_parts(operands[0], 2)])
+
+
 moments_p = Kernel(
     "moments",
     _moments_shapes,
     _moments_portable,
     is_native=_moments_is_native,
+    on_cuda=_moments_on_cuda,
     multiple_results=True,
 )
-sums_p = Kernel("sums", _sums_shapes, _sums_portable, is_native=_sums_is_native)
+sums_p = Kernel(
+    "sums", _sums_shapes, _sums_portable, is_native=_sums_is_native, on_cuda=_sums_on_cuda
+)
 affine_p = Kernel("affine", _affine_shapes, _affine_portable, is_native=None)
 
 

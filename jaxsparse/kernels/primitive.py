@@ -1,9 +1,8 @@
 """What every kernel needs to be a JAX primitive: types, lowerings, `vmap` and `shard_map`."""
 
 import functools
-import warnings
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +13,7 @@ from jax.sharding import PartitionSpec
 from jax.typing import DTypeLike
 
 from jaxsparse.errors import SparseError
-from jaxsparse.kernels import native
+from jaxsparse.kernels import cuda, native
 from jaxsparse.kernels.backends import current_backend
 
 Shape = jax.ShapeDtypeStruct
@@ -70,17 +69,32 @@ def require_local(*arrays: Any) -> None:
             )
 
 
+class CudaCall(NamedTuple):
+    """What a CUDA handler takes. Its scratch space follows the primitive's results."""
+
+    operands: Sequence[jax.Array]
+    scratch: Sequence[Shape] = ()
+    attributes: Mapping[str, Any] = {}
+
+    @classmethod
+    def plain(cls, *operands: jax.Array, backend: str, **params: Any) -> "CudaCall":
+        """Passes on the primitive's operands and parameters as they are."""
+        return cls(operands, attributes=params)
+
+
 class Kernel:
-    """A primitive with a portable lowering and, usually, a native one.
+    """A primitive with a portable lowering and, usually, native ones.
 
     Args:
       name: the handler's name in `xla_ffi/`.
       shapes: maps the operands' types and the parameters to the result's `Shape`.
       portable: the same computation in `jax.numpy`.
-      is_native: says from the operands' types whether the handler takes them. None: no handler.
-      native_operands: the operands that the handler reads, if not all. The others serve the
+      is_native: says from the operands' types whether the handlers take them. None: no handler.
+      native_operands: the operands that the CPU handler reads, if not all. The others serve the
         derivative rules or the portable lowering, and XLA drops their computation.
-      attributes: the parameters that the handler reads.
+      attributes: the parameters that the CPU handler reads.
+      on_cuda: maps the operands, `backend` and parameters to a `CudaCall`, and may compute more
+        operands in `jax.numpy`. Where it is or returns None, XLA runs `portable` on the GPU.
       multiple_results: whether `shapes` and `portable` return tuples.
     """
 
@@ -93,6 +107,7 @@ class Kernel:
         is_native: Callable[..., bool] | None = lambda *_: True,
         native_operands: Sequence[int] | None = None,
         attributes: Sequence[str] = (),
+        on_cuda: Callable[..., CudaCall | None] | None = None,
         multiple_results: bool = False,
     ) -> None:
         self.name = name
@@ -101,6 +116,7 @@ class Kernel:
         self._is_native = is_native
         self._native_operands = native_operands
         self._attributes = attributes
+        self._on_cuda = on_cuda
 
         self.primitive = Primitive(native.target_name(name))
         self.primitive.multiple_results = multiple_results
@@ -109,8 +125,7 @@ class Kernel:
         batching.primitive_batchers[self.primitive] = self._batch
         mlir.register_lowering(self.primitive, self._lower_portable)
         mlir.register_lowering(self.primitive, self._lower_cpu, platform="cpu")
-        for platform in ("cuda", "rocm"):
-            mlir.register_lowering(self.primitive, self._lower_gpu, platform=platform)
+        mlir.register_lowering(self.primitive, self._lower_cuda, platform="cuda")
 
     def __call__(self, *operands: Any, backend: str | None = None, **params: Any) -> Any:
         """Applies the primitive. Derivative rules pass on the `backend` of their primal."""
@@ -180,7 +195,7 @@ class Kernel:
 
     def _wants_native(self, ctx: mlir.LoweringRuleContext, backend: str) -> bool:
         # An exported function has to run in a process that has no jaxsparse.
-        if backend != "native" or ctx.module_context.lowering_parameters.for_export:
+        if backend == "portable" or ctx.module_context.lowering_parameters.for_export:
             return False
         return self._is_native is not None and self._is_native(*ctx.avals_in)
 
@@ -188,24 +203,31 @@ class Kernel:
         lower = mlir.lower_fun(self._portable, multiple_results=self.primitive.multiple_results)
         return lower(ctx, *operands, **params)
 
-    def _lower_gpu(self, ctx: Any, *operands: Any, backend: str, **params: Any) -> Any:
-        if self._wants_native(ctx, backend):
-            _warn_of_portable_gpu()
-        return self._lower_portable(ctx, *operands, backend=backend, **params)
+    def _lower_cuda(self, ctx: Any, *operands: Any, backend: str, **params: Any) -> Any:
+        on_cuda, multiple = self._on_cuda, self.primitive.multiple_results
+        if on_cuda is None or not self._wants_native(ctx, backend) or not cuda.available():
+            return self._lower_portable(ctx, *operands, backend=backend, **params)
+
+        def run(*operands: jax.Array) -> Any:
+            call = on_cuda(*operands, backend=backend, **params)
+            if call is None:
+                return self._portable(*operands, **params)
+            shapes = jax.tree.leaves(self._shapes(*operands, **params))
+            handler = jax.ffi.ffi_call(cuda.target_name(self.name), [*shapes, *call.scratch])
+            results = handler(*vary_together(*call.operands), **_as_attributes(call.attributes))
+            return results[: len(shapes)] if multiple else results[0]
+
+        return mlir.lower_fun(run, multiple_results=multiple)(ctx, *operands)
 
     def _lower_cpu(self, ctx: Any, *operands: Any, backend: str, **params: Any) -> Any:
         if not self._wants_native(ctx, backend):
             return self._lower_portable(ctx, *operands, backend=backend, **params)
         native.cpu_module()
         used = self._native_operands or range(len(operands))
-        attributes = {
-            name: np.array(params[name], np.int64) if type(params[name]) is tuple else params[name]
-            for name in self._attributes
-        }
         return jax.ffi.ffi_lowering(native.target_name(self.name))(
             ctx.replace(avals_in=[ctx.avals_in[i] for i in used]),
             *(operands[i] for i in used),
-            **attributes,
+            **_as_attributes({name: params[name] for name in self._attributes}),
         )
 
 
@@ -214,9 +236,5 @@ def _bind_compiled(primitive: Primitive, params: tuple[Any, ...], *operands: jax
     return primitive.bind(*operands, **dict(params))
 
 
-@functools.cache
-def _warn_of_portable_gpu() -> None:
-    warnings.warn(
-        "jaxsparse has no native GPU kernels, so the GPU runs the slower portable ones.",
-        stacklevel=2,
-    )
+def _as_attributes(params: Mapping[str, Any]) -> dict[str, Any]:
+    return {k: np.array(v, np.int64) if type(v) is tuple else v for k, v in params.items()}

@@ -8,6 +8,8 @@ import jax.numpy as jnp
 from jaxsparse.kernels.indexing import in_range
 from jaxsparse.kernels.primitive import Kernel, Shape
 
+_CHUNK = 256  # Equals kChunk in xla_ffi/cuda/segments.h.
+
 
 def segments(index: jax.Array, size: int) -> tuple[jax.Array, jax.Array]:
     """Groups the entries of `index` [J, M] by value.
@@ -20,14 +22,20 @@ def segments(index: jax.Array, size: int) -> tuple[jax.Array, jax.Array]:
     return order, starts
 
 
+def reduction_scratch(rows: jax.Array, order: jax.Array) -> Shape:
+    """Returns the scratch space of a CUDA reduction of `rows` over segments."""
+    return Shape((len(order) // _CHUNK, rows.shape[1], 2), jnp.int32)
+
+
 def _shapes(index: Any, *, size: int) -> tuple[Shape, Shape]:
     return Shape((index.size,), jnp.int32), Shape((size + 1,), jnp.int32)
 
 
 def _portable(index: jax.Array, *, size: int) -> tuple[jax.Array, jax.Array]:
     segment = jnp.where(in_range(index, size), index, size).ravel()
-    counts = jnp.zeros(size + 1, jnp.int32).at[segment].add(1)
-    starts = jnp.cumsum(counts, dtype=jnp.int32) - counts
+    # Absent entries are not counted: on a GPU they would all queue for one address.
+    counts = jnp.zeros(size, jnp.int32).at[segment].add(1, mode="drop")
+    starts = jnp.cumulative_sum(counts, dtype=jnp.int32, include_initial=True)
     return jnp.argsort(segment, stable=True).astype(jnp.int32), starts
 
 

@@ -42,7 +42,8 @@ def conv(
       onto: a tensor or grid whose voxels and rows the output takes.
       capacity: the rows of a new voxel set. The default is x's capacity at the new stride, if it
         has one, and otherwise N, which always suffices.
-      precision: of the portable kernels' products. The CPU kernels always sum in float32.
+      precision: as in `jnp.dot`, for the portable kernels and tensor cores. The others always
+        multiply and sum in float32.
     """
     kernel = _checked_kernel(x, kernel, feature_group_count, "conv")
     window = make_window(kernel.shape[:-2], strides, kernel_dilation, padding)

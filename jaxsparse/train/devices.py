@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
+from jaxsparse import gpus
 from jaxsparse.errors import SparseError
 from jaxsparse.tensor.arguments import static_int
 
@@ -36,7 +37,10 @@ def make_mesh(devices: int | None = None, platform: str | None = None) -> Mesh:
     try:
         found = jax.devices(platform)
     except RuntimeError as error:
-        raise SparseError(f"JAX has no {platform} device; try --platform cpu. ({error})") from None
+        reason = _why_no_gpu() if platform == "gpu" else None
+        raise SparseError(
+            f"JAX has no {platform} device; try --platform cpu. ({reason or error})"
+        ) from None
 
     count, on_cpu = devices or len(found), found[0].platform == "cpu"
     if count > len(found) and on_cpu:
@@ -50,10 +54,24 @@ def make_mesh(devices: int | None = None, platform: str | None = None) -> Mesh:
             f"({found[0].device_kind}). Pass --devices {len(found)}, or --platform cpu to run on "
             f"{count} CPU devices."
         )
-    noun = "device" if count == 1 else "devices"
-    reason = "No accelerator found: using" if on_cpu and platform is None else "Using"
-    print(f"{reason} {count} {'CPU' if on_cpu else found[0].device_kind} {noun}.", flush=True)
+    print(_describe(found, count, platform), flush=True)
     return Mesh(np.array(found[:count]), (AXIS,))
+
+
+def _describe(found: list[jax.Device], count: int, platform: str | None) -> str:
+    noun = "device" if count == 1 else "devices"
+    if found[0].platform != "cpu":
+        spare = f" of the {len(found)} here, as --devices says" if count < len(found) else ""
+        return f"Using {count} {found[0].device_kind} {noun}{spare}."
+    if platform is not None:
+        return f"Using {count} CPU {noun}."
+    if reason := _why_no_gpu():
+        return f"{reason}\nUsing {count} CPU {noun}."
+    return f"No accelerator found: using {count} CPU {noun}."
+
+
+def _why_no_gpu() -> str | None:
+    return gpus.why_unused(jax.config.values["jax_platforms"])
 
 
 def _prepare_cpu(devices: int | None, only_cpu: bool) -> None:

@@ -53,6 +53,18 @@ def test_every_block_height(implementation, rng):
         check(rng, 7, cout, sources=24, targets=24, offsets=21)
 
 
+def test_a_window_of_many_offsets(implementation, rng):
+    check(rng, 4, 8, offsets=125)
+
+
+def test_an_infinite_weight_leaves_rows_without_neighbours_zero(implementation, rng):
+    arguments = normal(rng, 9, 2), np.full((3, 2, 4), np.inf, np.float32), random_map(rng, 3, 9, 9)
+    out, by_x, _ = result_and_gradients(*arguments, normal(rng, 9, 4))
+    assert not np.isfinite(out).all()
+    assert not out[4].any()
+    assert not by_x[4].any()
+
+
 def test_many_tiles_and_partial_sums(implementation, rng):
     check(rng, 5, 18, sources=20_000, targets=26_001, offsets=3)
     check(rng, 130, 140, sources=9000, targets=9001, offsets=2)

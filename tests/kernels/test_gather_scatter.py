@@ -8,7 +8,7 @@ from tests.helpers import TOLERANCE, assert_close, normal, with_nan_padding
 
 
 @pytest.mark.parametrize("dtype", list(TOLERANCE))
-@pytest.mark.parametrize(("terms", "channels"), [(1, 1), (8, 19), (3, 64), (70, 101)])
+@pytest.mark.parametrize(("terms", "channels"), [(1, 1), (8, 19), (3, 64), (70, 101), (2, 520)])
 def test_against_a_dense_matrix(implementation, rng, dtype, terms, channels):
     size, count = 50, 700
     index = rng.integers(-2, size + 2, (terms, count), np.int32)
@@ -30,6 +30,20 @@ def test_against_a_dense_matrix(implementation, rng, dtype, terms, channels):
 def test_a_long_segment_keeps_its_precision():
     rows, index = np.full((1_000_000, 1), 0.1, np.float32), np.zeros((1, 1_000_000), np.int32)
     assert_close(scatter(rows, np.ones(index.shape, np.float32), index, 1), [[100_000]], 1e-6)
+
+
+def test_an_infinite_term_gives_an_infinite_sum(backend):
+    rows, index = np.ones((900, 2), np.float32), np.zeros((1, 900), np.int32)
+    rows[300, 0] = np.inf
+    assert scatter(rows, np.ones(index.shape, np.float32), index, 1).tolist() == [[np.inf, 900]]
+
+
+@pytest.mark.parametrize(("size", "count", "channels"), [(0, 3, 2), (3, 0, 2), (3, 3, 0)])
+def test_empty_axes(backend, size, count, channels):
+    index, weights = np.zeros((1, count), np.int32), np.ones((1, count), np.float32)
+    table, rows = np.ones((size, channels), np.float32), np.ones((count, channels), np.float32)
+    np.testing.assert_array_equal(gather(table, weights, index), 0 * rows, strict=True)
+    np.testing.assert_array_equal(scatter(rows, weights, index, size), 0 * table, strict=True)
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16"])

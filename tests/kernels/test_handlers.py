@@ -5,6 +5,9 @@ import numpy as np
 import pytest
 
 from jaxsparse.kernels import native
+from tests.devices import DEVICE
+
+pytestmark = pytest.mark.skipif(DEVICE != "cpu", reason="tests/cuda has those of the CUDA handlers")
 
 
 def ints(*shape, value=0):

@@ -6,7 +6,9 @@ from tests.helpers import TOLERANCE, assert_close, normal, with_nan_padding
 
 
 @pytest.mark.parametrize("dtype", list(TOLERANCE))
-@pytest.mark.parametrize(("rows", "channels"), [(3, 1), (300, 19), (9000, 37), (2000, 256)])
+@pytest.mark.parametrize(
+    ("rows", "channels"), [(3, 1), (300, 19), (9000, 37), (2000, 256), (150, 520)]
+)
 def test_against_float64(implementation, rng, dtype, rows, channels):
     live = rng.random(rows) < 0.8
     live[128:280] = False
@@ -50,6 +52,10 @@ def test_no_live_row_gives_zeros(backend, rows):
     assert count.tolist() == [0]
     assert stats.tolist() == [[0, 0], [0, 0]]
     assert sums_p(x, x, np.ones(2, np.float32), mask).tolist() == [[0, 0], [0, 0]]
+
+
+def test_rows_are_counted_without_channels(backend):
+    assert moments(np.ones((5, 0), np.float32), np.ones((5, 1), bool))[0].tolist() == [5]
 
 
 def test_a_live_nan_shows_in_its_own_channel(backend):

@@ -17,3 +17,11 @@ def test_first_maximum_with_ties_infinities_and_nan(implementation, rng, dtype, 
         if (members := np.nonzero(index == n)[1]).size:
             expected[n] = members[rows[members].argmax(axis=0)]
     np.testing.assert_array_equal(segment_argmax(jnp.asarray(rows, dtype), index, 60), expected)
+
+
+def test_long_segments(implementation, rng):
+    rows = rng.integers(0, 200, (2000, 8)).astype(np.float32)
+    index = np.repeat(np.int32([0, 1, 3, -1]), [256, 1100, 344, 300])
+    expected = [np.where(index[:, None] == n, rows, -1).argmax(axis=0) for n in range(4)]
+    expected[2][:] = -1
+    np.testing.assert_array_equal(segment_argmax(rows, index[None], 4), expected)

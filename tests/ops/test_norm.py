@@ -29,7 +29,7 @@ def test_uneven_shards_far_from_zero(backend, rng, sizes):
 
 def test_several_axes_and_vmap(rng):
     x, mask = normal(rng, 8, 3), np.arange(8) != 2
-    mesh = Mesh(np.reshape(jax.devices()[:4], (2, 2)), ("a", "b"))
+    mesh = Mesh(mesh_of(4).devices.reshape(2, 2), ("a", "b"))
     mapped = jax.vmap(lambda x, m: js.moments(x, m, "a"), axis_name="a", out_axes=None)
     for _, mean, var in (
         synced_moments(mesh, ("a", "b"), x, mask),

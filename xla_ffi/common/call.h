@@ -27,9 +27,10 @@ struct Table {
   int64_t rows;
   int64_t cols;
 
-  T* row(int64_t i) const { return data + i * cols; }
-  T& operator[](int64_t i) const { return data[i]; }
-  int64_t size() const { return rows * cols; }
+  // Being constexpr lets device code call these.
+  constexpr T* row(int64_t i) const { return data + i * cols; }
+  constexpr T& operator[](int64_t i) const { return data[i]; }
+  constexpr int64_t size() const { return rows * cols; }
 };
 
 class Operand {

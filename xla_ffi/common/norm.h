@@ -35,6 +35,7 @@ struct Sums {
         center(call.arg(2).Floats(1)),
         out(call.result(0).Floats(2)),
         mask(call.arg(3).Bools(2)) {
+    Require(grad.dtype == x.dtype, "element types differ");
     Require(grad.rows == x.rows && grad.cols == x.cols, "grad and x differ in shape");
     Require(mask.rows == x.rows && mask.cols == 1, "mask needs one entry a row");
     Require(center.rows == x.cols && out.rows == 2 && out.cols == x.cols, "channel counts differ");

@@ -1,20 +1,11 @@
 // Turns a function of a kernel's arguments into an XLA FFI handler, and lists it for module.cc.
 #pragma once
 
-#include <map>
-#include <new>
-#include <string>
-
-#include "common/call.h"
+#include "common/handler.h"
 #include "cpu/pages.h"
 #include "cpu/pool.h"
 
 namespace jaxsparse::cpu {
-
-inline std::map<std::string, XLA_FFI_Handler*>& Handlers() {
-  static std::map<std::string, XLA_FFI_Handler*> handlers;
-  return handlers;
-}
 
 template <typename Args, void (*Run)(const Args&, Pool&)>
 class Register {
@@ -27,7 +18,7 @@ class Register {
  private:
   static ffi::Error Execute(ffi::ThreadPool threads, ffi::RemainingArgs args,
                             ffi::RemainingRets results, ffi::Dictionary attributes) {
-    try {
+    return Guarded(name_, [&] {
       const auto input = args.get<ffi::AnyBuffer>(0);
       const bool large = input.has_value() && input->size_bytes() >= kLargeBuffer;
       for (size_t i = 0; i < results.size(); ++i) {
@@ -38,16 +29,7 @@ class Register {
       }
       Pool pool(threads);
       Run(Args(Call(args, results, attributes)), pool);
-      return ffi::Error::Success();
-    } catch (const std::bad_alloc&) {
-      return Failure(ffi::ErrorCode::kResourceExhausted, "out of memory");
-    } catch (const std::exception& error) {
-      return Failure(ffi::ErrorCode::kInvalidArgument, error.what());
-    }
-  }
-
-  static ffi::Error Failure(ffi::ErrorCode code, const char* message) {
-    return ffi::Error(code, std::string("jaxsparse ") + name_ + ": " + message);
+    });
   }
 
   static XLA_FFI_Error* Handle(XLA_FFI_CallFrame* frame) {

@@ -1,0 +1,92 @@
+"""What the CUDA convolutions take beyond the CPU's: an order of the rows, and lists of pairs.
+
+Both are pure functions of a kernel map, so XLA makes them once for all the layers that share it.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.lax import DotAlgorithmPreset, Precision, PrecisionLike
+
+from jaxsparse.kernels.primitive import CudaCall, Shape
+
+# The precisions at which `jnp.dot` itself may round float32 factors to TF32 or further.
+_ROUNDING = (
+    *(None, Precision.DEFAULT, "default", "fastest", "bfloat16"),
+    *(Precision.HIGH, "high", "tensorfloat32", "bfloat16_3x"),
+    *(DotAlgorithmPreset.TF32_TF32_F32, "TF32_TF32_F32"),
+)
+# The kernel's gradient is cut into enough parts to fill a GPU, within this much scratch.
+_MOST_PARTS, _SCRATCH_FLOATS, _SHORTEST_PART = 1024, 2**22, 128
+
+
+def conv_call(
+    x: jax.Array,
+    kernel: jax.Array,
+    neighbours: jax.Array,
+    inverse: jax.Array,
+    poisoned: jax.Array,
+    *,
+    transposed: bool,
+    **params: Any,
+) -> CudaCall:
+    """Returns the call of xla_ffi/cuda/conv.cu."""
+    targets = tile_order(neighbours)
+    kernel = kernel.mT if transposed else kernel
+    ordered = neighbours.at[:, targets].get(mode="promise_in_bounds", wrap_negative_indices=False)
+    attributes = {"transposed": False, "tensor_cores": _on_tensor_cores(x, **params)}
+    return CudaCall((x, kernel, ordered, poisoned, targets), attributes=attributes)
+
+
+def kernel_grad_call(
+    x: jax.Array,
+    grad: jax.Array,
+    neighbours: jax.Array,
+    inverse: jax.Array,
+    poisoned: jax.Array,
+    **params: Any,
+) -> CudaCall:
+    """Returns the call of xla_ffi/cuda/conv_kernel_grad.cu."""
+    offsets, matrix = len(neighbours), (x.shape[1], grad.shape[1])
+    affordable = _SCRATCH_FLOATS // max(matrix[0] * matrix[1], 1)
+    parts = offsets + max(min(_MOST_PARTS, affordable, neighbours.size // _SHORTEST_PART), 1)
+    return CudaCall(
+        (x, grad, neighbours, poisoned, *_pair_lists(neighbours)),
+        (Shape((parts, *matrix), jnp.float32), Shape((offsets + 1,), jnp.int32)),
+        {"tensor_cores": _on_tensor_cores(x, **params)},
+    )
+
+
+def tile_order(neighbours: jax.Array) -> jax.Array:
+    """Returns the targets, sorted so that adjacent ones tend to lack the same offsets."""
+    offsets, targets = neighbours.shape
+    if offsets <= 1:
+        return jnp.arange(targets, dtype=jnp.int32)
+    # One bit for each offset. In a window of more than 32, adjacent offsets share one.
+    bits = np.uint32(1) << (np.arange(offsets) * min(offsets, 32) // offsets).astype(np.uint32)
+    present = jnp.where(neighbours >= 0, bits[:, None], np.uint32(0))
+    mask = jax.lax.reduce(present, np.uint32(0), jax.lax.bitwise_or, (0,))
+    # Rows with many neighbours come first, so that the last blocks to start are short ones.
+    return jax.lax.sort_key_val(~mask, jnp.arange(targets, dtype=jnp.int32))[1]
+
+
+def _pair_lists(neighbours: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Returns, for each offset, the targets that have a source there, and how many they are."""
+    present = neighbours >= 0
+    offset, target = jnp.indices(neighbours.shape, jnp.int32)
+    place = jnp.cumsum(present, axis=1, dtype=jnp.int32) - 1
+    place = jnp.where(present, place, -1 - target)  # Distinct, and out of range.
+    lists = jnp.full_like(neighbours, -1).at[offset, place]
+    return (
+        lists.set(target, mode="drop", wrap_negative_indices=False, unique_indices=True),
+        present.sum(axis=1, dtype=jnp.int32),
+    )
+
+
+def _on_tensor_cores(x: jax.Array, *, backend: str, precision: PrecisionLike) -> bool:
+    each = precision if type(precision) in (tuple, list) else [precision]
+    return backend == "tensor_cores" and (
+        x.dtype != jnp.float32 or all(p in _ROUNDING for p in each)  # type: ignore[union-attr]
+    )

@@ -1,0 +1,98 @@
+import importlib.util
+import os
+import re
+import subprocess
+import sys
+import types
+
+import jax
+import jax.numpy as jnp
+import pytest
+
+import jaxsparse as js
+from jaxsparse.kernels import cuda, native
+from tests import emulator
+from tests.cuda.test_lowering import LEFT_TO_XLA, calls, lowered
+
+
+def built(driver, toolkit=12080, machine_code=(75, 80, 90), **attributes):
+    defaults = {"interface": native.INTERFACE, "ffi_version": native.jaxlib_ffi_version()}
+    return types.SimpleNamespace(
+        driver_version=lambda: driver,
+        toolkit_version=toolkit,
+        machine_code=machine_code,
+        ptx=max(machine_code),
+        jaxlib_version="9.9.9",
+        **defaults | attributes,
+    )
+
+
+@pytest.mark.parametrize(
+    ("module", "gpu", "message"),
+    [
+        (built(12000), 90, None),
+        (built(12020), 89, None),
+        (built(13000), 120, None),
+        (built(12040), 120, "driver for CUDA 12.8, and this one runs up to 12.4"),
+        (built(12040, toolkit=13000), 90, "driver for CUDA 13.0, and this one runs up to 12.4"),
+        (built(13000), 70, "built for sm_75, sm_80, sm_90, and this GPU is sm_70"),
+        (built(13000, machine_code=[86]), 80, "JAXSPARSE_CUDA_ARCHITECTURES=80"),
+    ],
+)
+def test_drivers_and_architectures(module, gpu, message):
+    if message is None:
+        assert cuda.check_runs_on(module, [gpu]) is None
+    else:
+        with pytest.raises(js.BackendError, match=re.escape(message)):
+            cuda.check_runs_on(module, [90, gpu])
+
+
+@pytest.fixture
+def unloaded():
+    for cached in (cuda.module, cuda.available):
+        cached.cache_clear()
+    yield
+    for cached in (cuda.module, cuda.available):
+        cached.cache_clear()
+
+
+@pytest.mark.parametrize(
+    ("module", "message"),
+    [
+        (None, "did not load.*nvcc"),
+        (built(11080), "need a driver for CUDA 12.0"),
+        (built(13000, interface=0), "other sources"),
+        (built(13000, ffi_version=(9, 0)), "built for jaxlib 9.9.9"),
+    ],
+)
+def test_an_unusable_module_warns_once_and_is_never_called(unloaded, monkeypatch, module, message):
+    monkeypatch.setitem(sys.modules, "_jaxsparse_cuda", module)
+    gpu = types.SimpleNamespace(compute_capability="9.0")
+    monkeypatch.setattr(cuda, "local_gpus", lambda: [gpu])
+    with js.backend("native"), pytest.warns(UserWarning, match=f"{message}.*portable") as warned:
+        texts = [lowered(lambda n=n: js.moments(jnp.ones((n, 2)))) for n in (3, 4)]
+    assert len(warned) == 1
+    assert not any(map(calls, texts))
+
+
+@pytest.fixture
+def module():
+    if importlib.util.find_spec("_jaxsparse_cuda") is None:
+        assert os.environ.get("JAXSPARSE_CUDA") != "ON", "the CUDA module was to be built"
+        pytest.skip("needs the CUDA module, which nvcc builds")
+    return cuda.module()
+
+
+def test_the_module_loads_with_a_handler_for_each_kernel(module):
+    assert set(module.handlers()) == set(emulator.kernels()) - set(LEFT_TO_XLA)
+    assert module.ptx == max(module.machine_code)
+    with js.backend("native"):
+        assert calls(lowered(jax.jit(lambda: js.moments(jnp.ones((5, 2)))))) == {"cuda_moments"}
+
+
+def test_the_module_needs_and_exports_nothing_of_nvidia(module):
+    listing = subprocess.check_output(["readelf", "-dW", "--dyn-syms", module.__file__], text=True)
+    needed = re.findall(r"NEEDED.*\[(.*)\]", listing)
+    assert any(name.startswith("libc.") for name in needed)
+    assert not [name for name in needed if re.match("libcu|libnv|libtorch", name)]
+    assert not re.findall(r" _*cuda[A-Z]\w+", listing)

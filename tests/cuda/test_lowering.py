@@ -1,0 +1,97 @@
+"""What each primitive becomes on a GPU. These tests need neither one nor the CUDA module."""
+
+import re
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxsparse as js
+from jaxsparse.cli import selftest
+from jaxsparse.kernels import conv_cuda, cuda, norm
+from jaxsparse.kernels.conv import conv
+from tests import emulator
+
+LEFT_TO_XLA = {"sort": "sort", "unique": "scatter", "segments": "sort", "affine": "multiply"}
+
+
+@pytest.fixture(autouse=True)
+def _with_the_module(monkeypatch):
+    monkeypatch.setattr(cuda, "available", lambda: True)
+
+
+@pytest.fixture(scope="module")
+def cases():
+    x, mask = jnp.ones((3, 2)), jnp.ones((3, 1), bool)
+    return selftest.cases() | {"affine": lambda: norm.affine(x, x[:2], x[0], mask)}
+
+
+def lowered(function, platform="cuda"):
+    return jax.jit(lambda: function()).trace().lower(lowering_platforms=(platform,)).as_text()
+
+
+def calls(text):
+    return set(re.findall(r"custom_call @jaxsparse_(\w+)", text))
+
+
+@pytest.mark.parametrize("name", emulator.kernels())
+def test_each_primitive(cases, name):
+    with js.backend("native"):
+        text = lowered(cases[name])
+        assert not calls(lowered(cases[name], "tpu"))
+    if name in LEFT_TO_XLA:
+        assert not calls(text)
+        assert f"stablehlo.{LEFT_TO_XLA[name]}" in text
+    else:
+        assert calls(text) == {f"cuda_{name}"}
+    with js.backend("portable"):
+        assert not calls(lowered(cases[name]))
+
+
+def conv_and_gradients(dtype, precision=None):
+    x, kernel, itself = jnp.ones((3, 2), dtype), jnp.ones((1, 2, 2), dtype), np.int32([[0, 1, 2]])
+    out, back = jax.vjp(lambda *a: conv(*a, itself, itself, np.False_, precision), x, kernel)
+    return out, back(out)
+
+
+@pytest.mark.parametrize(
+    ("backend", "dtype", "precision", "default", "expected"),
+    [
+        ("native", "bfloat16", None, None, "false"),
+        ("native", "float32", "tensorfloat32", None, "false"),
+        ("tensor_cores", "bfloat16", "highest", None, "true"),
+        ("tensor_cores", "float16", None, "highest", "true"),
+        ("tensor_cores", "float32", None, None, "true"),
+        ("tensor_cores", "float32", jax.lax.Precision.HIGH, "highest", "true"),
+        ("tensor_cores", "float32", jax.lax.Precision.DEFAULT, "highest", "true"),
+        ("tensor_cores", "float32", None, "highest", "false"),
+        ("tensor_cores", "float32", "float32", None, "false"),
+        ("tensor_cores", "float32", ("default", "highest"), None, "false"),
+        ("tensor_cores", "float32", jax.lax.DotAlgorithmPreset.F32_F32_F32, None, "false"),
+    ],
+)
+def test_tensor_cores_are_opt_in(backend, dtype, precision, default, expected):
+    with js.backend(backend), jax.default_matmul_precision(default):
+        text = lowered(lambda: conv_and_gradients(dtype, precision))
+    assert set(re.findall(r"tensor_cores = (\w+)", text)) == {expected}
+
+
+def test_float64_and_exports_are_portable():
+    with js.backend("native"):
+        step = jax.jit(lambda: conv_and_gradients("float32"))
+        assert not calls(jax.export.export(step, platforms=["cuda"])().mlir_module())
+        with jax.enable_x64(True):
+            assert not calls(lowered(lambda: conv_and_gradients("float64")))
+
+
+@pytest.mark.parametrize("offsets", [2, 27, 32])
+def test_the_tile_order_puts_like_rows_together(rng, offsets):
+    kinds = np.array(
+        [np.arange(offsets) == 0, np.arange(offsets) == offsets - 1, [False] * offsets]
+    )
+    kind = rng.integers(0, 3, 100)
+    order = np.asarray(conv_cuda.tile_order(jnp.where(kinds[kind].T, 7, -1)))
+    assert sorted(order) == list(range(100))
+    assert np.count_nonzero(np.diff(kind[order])) == 2
+    assert kind[order[-1]] == 2

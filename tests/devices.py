@@ -1,0 +1,55 @@
+"""Where the tests run, as JAXSPARSE_TEST_DEVICE says: on the `cpu`, a `gpu`, or the `emulator`.
+
+JAXSPARSE_TEST_MODULE is the path of the emulator, or of another build of the CPU module.
+"""
+
+import contextlib
+import importlib.util
+import os
+import sys
+
+import jax
+
+import jaxsparse as js
+from jaxsparse.kernels import cuda, native
+from tests.emulator import ORDERS, Emulator
+
+DEVICE = os.environ.get("JAXSPARSE_TEST_DEVICE", "cpu")
+_MODULE = os.environ.get("JAXSPARSE_TEST_MODULE")
+
+jax.config.update("jax_platforms", "cuda,cpu" if DEVICE == "gpu" else "cpu")
+jax.config.update("jax_num_cpu_devices", 8)
+# Compiling takes most of the suite's time. Tests that start a process keep the full optimiser.
+jax.config.update("jax_disable_most_optimizations", DEVICE != "gpu")
+
+emulator = None
+if DEVICE == "emulator":
+    emulator, IMPLEMENTATIONS, BACKENDS = Emulator(_MODULE), ORDERS, ["native"]
+elif DEVICE == "gpu":
+    jax.config.update("jax_default_matmul_precision", "highest")
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Workers share the GPU.
+    cuda.module()  # Or the portable kernels would be tested in its place.
+    IMPLEMENTATIONS = BACKENDS = ["native", "portable"]
+elif DEVICE == "cpu":
+    if _MODULE:
+        _spec = importlib.util.spec_from_file_location("_jaxsparse_cpu", _MODULE)
+        sys.modules[_spec.name] = importlib.util.module_from_spec(_spec)
+        _spec.loader.exec_module(sys.modules[_spec.name])
+    IMPLEMENTATIONS = [*native.cpu_module().instruction_sets(), "portable"]
+    BACKENDS = ["native", "portable"]
+else:
+    raise ValueError(f"JAXSPARSE_TEST_DEVICE must be cpu, gpu or emulator, not {DEVICE!r}")
+
+
+@contextlib.contextmanager
+def using(implementation):
+    """Runs kernels on one of the IMPLEMENTATIONS."""
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(js.backend("portable" if implementation == "portable" else "native"))
+        if implementation in ORDERS:
+            stack.enter_context(emulator.configured(order=implementation))
+        elif implementation not in BACKENDS:
+            module = native.cpu_module()
+            stack.callback(module.use_instruction_set, module.instruction_set())
+            module.use_instruction_set(implementation)
+        yield

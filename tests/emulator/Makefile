@@ -1,0 +1,23 @@
+# Builds the CUDA sources for the host, with GCC: make -f tests/emulator/Makefile OUT=folder
+PYTHON ?= python3
+SOURCES ?= xla_ffi
+SANITIZE ?= address,undefined
+HERE := $(dir $(lastword $(MAKEFILE_LIST)))
+KERNELS ?= $(wildcard $(SOURCES)/cuda/*.cu)
+XLA := $(shell $(PYTHON) -c "import jaxlib.version as v, os; print(os.path.dirname(v.__file__))")
+
+FLAGS := -std=c++17 -O1 -g1 -fPIC -fvisibility=hidden -fno-strict-aliasing -Wall -Wextra \
+  -Wno-unknown-pragmas -fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-sanitize=vptr \
+  -MMD -MP -I$(SOURCES) -I$(HERE)include -isystem $(XLA)/include
+OBJECTS := $(patsubst %,$(OUT)/%.o,$(notdir $(KERNELS)) grid.cc ffi.cc)
+vpath %.cu $(dir $(KERNELS))
+vpath %.cc $(HERE)
+
+$(OUT)/emulator.so: $(OBJECTS)
+	$(CXX) $(FLAGS) -shared -o $@ $^
+
+$(OUT)/%.o: % $(HERE)Makefile
+	@mkdir -p $(OUT)
+	$(CXX) $(FLAGS) -x c++ -c -o $@ $<
+
+-include $(OBJECTS:.o=.d)

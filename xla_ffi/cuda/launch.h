@@ -1,0 +1,52 @@
+// Checked launches, and a block's shared memory.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <type_traits>
+
+#include "common/call.h"
+
+namespace jaxsparse::cuda {
+
+constexpr int kWarp = 32;
+constexpr unsigned kAllLanes = 0xffffffff;
+constexpr int kThreads = 256;  // At most, in any block.
+
+constexpr int64_t CeilDiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+// Every index that a kernel loads passes this before it is used.
+constexpr bool InRange(int64_t index, int64_t size) { return index >= 0 && index < size; }
+
+extern __shared__ __align__(32) unsigned char shared_memory[];
+
+// All of the block's shared memory. The kernel's Launch names the same type.
+template <typename Memory>
+__device__ Memory& Shared() {
+  return *reinterpret_cast<Memory*>(shared_memory);
+}
+
+inline void Check(cudaError_t status) {
+  if (status == cudaSuccess) return;
+  throw std::runtime_error(std::string("CUDA reports \"") + cudaGetErrorString(status) +
+                           "\". `python -m jaxsparse doctor` checks the driver and the build.");
+}
+
+// Grids have one dimension, as only that one is long enough for any shape. No blocks is no launch.
+template <typename Memory = void, typename... Parameters, typename... Arguments>
+void Launch(void (*kernel)(Parameters...), int64_t blocks, dim3 threads, cudaStream_t stream,
+            const Arguments&... arguments) {
+  if (blocks == 0) return;
+  Require(blocks <= std::numeric_limits<int32_t>::max(), "the work needs 2^31 blocks or more");
+  cudaLaunchConfig_t config{};
+  config.gridDim = dim3(static_cast<unsigned>(blocks));
+  config.blockDim = threads;
+  config.stream = stream;
+  if constexpr (!std::is_void_v<Memory>) {
+    static_assert(sizeof(Memory) <= 48 << 10, "more would have to be requested on each device");
+    config.dynamicSmemBytes = sizeof(Memory);
+  }
+  Check(cudaLaunchKernelEx(&config, kernel, arguments...));
+}
+
+}  // namespace jaxsparse::cuda
