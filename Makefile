@@ -2,14 +2,26 @@
 PYTHON ?= python3
 ENV := $(or $(VIRTUAL_ENV),$(if $(filter-out base,$(CONDA_DEFAULT_ENV)),$(CONDA_PREFIX)),$(CURDIR)/.venv)
 RUN := $(ENV)/bin/python
-NATIVE := $(shell find xla_ffi tests -name '*.cc' -o -name '*.h')
+NATIVE := $(shell find xla_ffi tests -name '*.cc' -o -name '*.cu' -o -name '*.h')
+BUILD := pyproject.toml xla_ffi/CMakeLists.txt xla_ffi/cuda/CMakeLists.txt $(filter xla_ffi/%,$(NATIVE))
 # Marks an install of this checkout in that environment, so that another checkout's does not count.
 STAMP := $(ENV)/.jaxsparse-$(firstword $(shell pwd | cksum))
 
-.PHONY: demo test test-full test-aarch64 lint format sanitize benchmark
+# Such as "cuda13 90", or nothing where there is no GPU that JAX runs on.
+GPU := $(shell $(PYTHON) -I jaxsparse/gpus.py)
+EXTRA := $(word 1,$(GPU))
+export JAXSPARSE_CUDA_ARCHITECTURES ?= $(or $(word 2,$(GPU)),90)
+# Python, with AddressSanitizer's library loaded first.
+SANITIZED = LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
+  ASAN_OPTIONS=detect_leaks=0 $(RUN)
+EMULATED := tests/kernels tests/cuda/test_kernels.py tests/cuda/test_emulator.py \
+  'tests/models/test_unets.py::test_spvcnn_trains_as_in_torchsparse_and_builds_each_map_once[False]'
+
+.PHONY: demo test test-full test-cuda test-aarch64 lint format sanitize emulate cuda-compile
+.PHONY: benchmark gpu-check
 
 demo: $(STAMP)
-	$(RUN) examples/train_spvcnn.py --devices 8 $(ARGS)
+	$(RUN) examples/train_spvcnn.py $(if $(GPU),,--devices 8) $(ARGS)
 
 test: lint
 	$(RUN) -m pytest -n auto --maxprocesses 4 --dist worksteal $(ARGS)
@@ -36,10 +48,32 @@ format: $(STAMP)-all
 sanitize: $(STAMP)-all
 	$(RUN) -m pip install --quiet --no-deps --upgrade --target build/sanitize . \
 	  -C cmake.define.JAXSPARSE_SANITIZE=ON -C cmake.define.JAXSPARSE_EMULATE_AVX512=ON \
-	  -C install.strip=false
-	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
-	  ASAN_OPTIONS=detect_leaks=0 JAXSPARSE_TEST_MODULE="$$(echo build/sanitize/_jaxsparse_cpu*)" \
-	  $(RUN) -m pytest -n 2 --capture=sys tests/kernels -k 'not portable and not test_transforms'
+	  -C cmake.define.JAXSPARSE_CUDA=OFF -C install.strip=false
+	JAXSPARSE_TEST_MODULE="$$(echo build/sanitize/_jaxsparse_cpu*)" $(SANITIZED) \
+	  -m pytest -n 2 --capture=sys tests/kernels -k 'not portable and not test_transforms'
+
+test-cuda: emulate cuda-compile
+
+# The CUDA sources, compiled for the host: the kernel tests and an SPVCNN step, under the sanitizers.
+emulate: $(STAMP)-all
+	$(MAKE) -j 2 -f tests/emulator/Makefile PYTHON=$(RUN) OUT=build/emulator
+	JAXSPARSE_TEST_DEVICE=emulator JAXSPARSE_TEST_MODULE=build/emulator/emulator.so $(SANITIZED) \
+	  -m pytest -n 2 --dist worksteal --capture=sys $(or $(ARGS),$(EMULATED))
+
+# Needs nvcc, but no GPU. It builds every architecture, and then runs XLA's GPU compiler.
+cuda-compile: $(STAMP)-all
+	JAXSPARSE_CUDA=ON JAXSPARSE_CUDA_STRICT=ON JAXSPARSE_CUDA_ARCHITECTURES= \
+	  $(RUN) -m pip install --quiet --no-deps --upgrade --target build/cuda .
+	version=$$($(RUN) -c 'import jax; print(jax.__version__)') && \
+	  $(RUN) -m pip install --quiet --no-deps --upgrade --target build/cuda \
+	  jax-cuda13-plugin==$$version jax-cuda13-pjrt==$$version
+	JAXSPARSE_CUDA=ON PYTHONPATH=build/cuda $(RUN) -m pytest -m '' tests/cuda/test_loading.py \
+	  tests/cuda/test_compile.py
+
+# With no network it installs nothing, and uses the Python that is there.
+gpu-check:
+	$(if $(OFFLINE),,$(MAKE) $(STAMP)-all)
+	$(if $(OFFLINE),$(PYTHON),$(RUN)) -m tests.gpu_check $(ARGS)
 
 benchmark: $(STAMP)-all
 	$(RUN) -m pip install --quiet torch==2.13.0 spconv==2.3.8
@@ -49,10 +83,11 @@ $(RUN):
 	$(PYTHON) -m venv $(ENV)
 	$(RUN) -m pip install --quiet --upgrade pip
 
-$(STAMP): pyproject.toml xla_ffi/CMakeLists.txt $(NATIVE) | $(RUN)
-	$(RUN) -m pip install --quiet --editable .
+$(STAMP): $(BUILD) | $(RUN)
+	JAXSPARSE_CUDA=$${JAXSPARSE_CUDA:-$(if $(GPU),AUTO,OFF)} \
+	  $(RUN) -m pip install --quiet --editable '.$(EXTRA:%=[%])'
 	rm -f $(ENV)/.jaxsparse-* && touch $@
 
-$(STAMP)-all: pyproject.toml xla_ffi/CMakeLists.txt $(NATIVE) | $(RUN)
-	$(RUN) -m pip install --quiet --editable '.[all]'
+$(STAMP)-all: $(BUILD) | $(RUN)
+	$(RUN) -m pip install --quiet --editable '.[all$(EXTRA:%=,%)]'
 	rm -f $(ENV)/.jaxsparse-* && touch $(STAMP) $@

@@ -49,7 +49,7 @@ def main(args: argparse.Namespace) -> None:
     for name in [name for name in os.environ if name.startswith("OPENBLAS_")]:
         del os.environ[name]
     os.environ.update(JAX_PLATFORMS="cpu", JAXSPARSE_BACKEND="native")
-    from benchmarks import costs, report, results, scan, training, versus
+    from benchmarks import costs, plot, report, results, scan, training, versus
     from jaxsparse.kernels import native
 
     cpuinfo = Path("/proc/cpuinfo").read_text()
@@ -57,7 +57,7 @@ def main(args: argparse.Namespace) -> None:
     cores, isa = len(os.sched_getaffinity(0)), native.cpu_module().instruction_set()
     setup = {
         "processor": f"{processor}, {cores} cores, {isa}",
-        "scan": ("SemanticKITTI 08/000000" if args.data else "a simulated scan") + " at 5 cm",
+        "scan": scan.name(args.data),
         **{name: importlib.metadata.version(name) for name in ("jax", "numpy", "torch", "spconv")},
     }
     cloud, found = scan.load(args.data), list[Any]()
@@ -73,7 +73,10 @@ def main(args: argparse.Namespace) -> None:
     figures = [result for result in found if isinstance(result, results.Figure)]
     print(", ".join(f"{name}: {value}" for name, value in setup.items()), end="\n\n")
     print(report.tables(comparisons, figures))
-    report.write(args.out, setup, comparisons, figures)
+    report.write_json(args.out / "cpu.json", setup=setup, comparisons=comparisons, figures=figures)
+    if comparisons:
+        canvas = plot.draw(comparisons, f"{setup['processor']}; {setup['scan']}")
+        canvas.savefig(args.out / "cpu.png", dpi=110)
 
 
 if __name__ == "__main__":

@@ -10,7 +10,8 @@ import numpy as np
 from flax import nnx
 
 import jaxsparse as js
-from benchmarks import ours, peer, scan, versus
+from benchmarks import ours, peer, scan
+from benchmarks.layers import LAYERS, layer_inputs, layer_name
 from benchmarks.memory import growth
 from benchmarks.processes import apart
 from benchmarks.results import Figure, require_agreement
@@ -61,12 +62,10 @@ def padding(cloud: js.data.PointCloud, rounds: int) -> Iterator[Figure]:
     def doubled(array: Any, fill: int) -> Any:
         return None if array is None else np.concatenate([array, np.full_like(array, fill)])
 
-    for channels, stride, backward, *_ in versus.LAYERS:
-        coords, feats, kernel, grad = inputs = versus.layer_inputs(
-            cloud, channels, stride, backward
-        )
+    for channels, stride, backward, *_ in LAYERS:
+        coords, feats, kernel, grad = inputs = layer_inputs(cloud, channels, stride, backward)
         job = ours.layer(doubled(coords, -1), doubled(feats, 0), kernel, doubled(grad, 0))
-        name = f"Padded to twice the rows: {versus.layer_name(channels, stride, backward)}"
+        name = f"Padded to twice the rows: {layer_name(channels, stride, backward)}"
         yield ratio(name, job, ours.layer(*inputs), 2 * rounds, 1.25)
 
 

@@ -1,4 +1,4 @@
-"""The same workloads on spconv's CPU build and PyTorch. This file does not use JAX."""
+"""The same workloads on spconv and PyTorch. This file does not use JAX."""
 
 import contextlib
 from collections.abc import Callable, Iterator, Mapping
@@ -7,11 +7,26 @@ from typing import Any
 import numpy as np
 import spconv.pytorch as spconv
 import torch
-
-# spconv's backward pass asks for a CUDA stream even on a CPU.
-spconv.ops.get_current_stream = lambda: 0
+from spconv.cppconstants import CPU_ONLY_BUILD
 
 Weights = Mapping[Any, Any]  # One of our models' parameters, as nested dictionaries of arrays.
+
+
+def has_gpu() -> bool:
+    return torch.cuda.is_available() and not CPU_ONLY_BUILD
+
+
+def _prepare(device: str) -> None:
+    if device == "cpu":  # spconv's backward pass asks for a CUDA stream even there.
+        spconv.ops.get_current_stream = lambda: 0
+
+
+def _finished(*tensors: Any) -> Any:
+    """Returns results once they are there. spconv waits for the GPU in every call anyway."""
+    if tensors[0].is_cuda:
+        torch.cuda.synchronize()
+    detached = tuple(tensor.detach() for tensor in tensors)
+    return detached if len(detached) > 1 else detached[0]
 
 
 @contextlib.contextmanager
@@ -25,9 +40,10 @@ def one_thread() -> Iterator[None]:
         torch.set_num_threads(threads)
 
 
-def _tensor(feats: Any, coords: np.ndarray) -> Any:
+def _tensor_on(coords: np.ndarray, device: str) -> Callable[[Any], Any]:
     shape = ((coords[:, 1:].max(axis=0) // 16 + 1) * 16).tolist()
-    return spconv.SparseConvTensor(feats, torch.from_numpy(coords), shape, 1)
+    placed = torch.from_numpy(coords).to(device)
+    return lambda feats: spconv.SparseConvTensor(feats, placed, shape, 1)
 
 
 def _conv(kind: Any, kernel: np.ndarray, key: str, **options: Any) -> Any:
@@ -36,8 +52,8 @@ def _conv(kind: Any, kernel: np.ndarray, key: str, **options: Any) -> Any:
     return layer
 
 
-def _kernel_grad(layer: Any) -> np.ndarray:
-    return np.moveaxis(layer.weight.grad.numpy(), 0, -1)
+def _kernel_grad(layer: Any) -> Any:
+    return layer.weight.grad.movedim(0, -1)
 
 
 def _linear(kernel: np.ndarray, bias: bool) -> Any:
@@ -100,39 +116,49 @@ class _MinkUNet(torch.nn.Module):
         return self.classifier(y.features)
 
 
-def network(weights: Weights, voxels: Any, backward: bool) -> Callable[[], Any]:
+def network(
+    weights: Weights, voxels: Any, backward: bool, device: str = "cpu", half: bool = False
+) -> Callable[[], Any]:
     """Returns MinkUNet's logits, and in training mode also its first kernel's gradient."""
+    _prepare(device)
     coords, feats, labels = voxels
-    model = _MinkUNet(weights).train(backward)
-    feats, labels = torch.from_numpy(feats), torch.from_numpy(labels).long()
+    model, tensor = _MinkUNet(weights).train(backward).to(device), _tensor_on(coords, device)
+    feats, labels = torch.from_numpy(feats).to(device), torch.from_numpy(labels).long().to(device)
 
     def run() -> Any:
-        with torch.set_grad_enabled(backward):
-            logits = model(_tensor(feats, coords))
+        with torch.set_grad_enabled(backward), torch.autocast(device, torch.float16, half):
+            logits = model(tensor(feats))
         if not backward:
-            return logits.numpy()
+            return _finished(logits)
         model.zero_grad()
-        torch.nn.functional.cross_entropy(logits, labels, ignore_index=-1).backward()
-        return logits.detach().numpy(), _kernel_grad(model.stem[0][0])
+        torch.nn.functional.cross_entropy(logits.float(), labels, ignore_index=-1).backward()
+        return _finished(logits, _kernel_grad(model.stem[0][0]))
 
     return run
 
 
 def layer(
-    coords: np.ndarray, feats: np.ndarray, kernel: np.ndarray, grad: np.ndarray | None
+    coords: np.ndarray,
+    feats: np.ndarray,
+    kernel: np.ndarray,
+    grad: np.ndarray | None,
+    device: str = "cpu",
 ) -> Callable[[], Any]:
     """The twin of `ours.layer`."""
-    conv = _conv(spconv.SubMConv3d, kernel, "only")
+    _prepare(device)
+    conv, tensor = _conv(spconv.SubMConv3d, kernel, "only").to(device), _tensor_on(coords, device)
+    placed = torch.from_numpy(feats).to(device)
+    cotangent = None if grad is None else torch.from_numpy(grad).to(device)
 
     def run() -> Any:
-        x = torch.from_numpy(feats).requires_grad_(grad is not None)
+        x = placed.detach().requires_grad_(grad is not None)
         with torch.set_grad_enabled(grad is not None):
-            out = conv(_tensor(x, coords)).features
+            out = conv(tensor(x)).features
         if grad is None:
-            return out.numpy()
+            return _finished(out)
         conv.zero_grad()
-        out.backward(torch.from_numpy(grad))
-        return out.detach().numpy(), x.grad.numpy(), _kernel_grad(conv)
+        out.backward(cotangent)
+        return _finished(out, x.grad, _kernel_grad(conv))
 
     return run
 

@@ -38,6 +38,7 @@ class Comparison:
 def require_agreement(name: str, got: Any, expected: Any, tolerance: float) -> None:
     """Ends the run unless each array is within a relative distance of its twin."""
     for a, b in zip(jax.tree.leaves(got), jax.tree.leaves(expected), strict=True):
-        distance = np.linalg.norm(np.asarray(a) - b) / np.linalg.norm(b)
+        a, b = np.asarray(a).astype(float), np.asarray(b).astype(float)
+        distance = np.linalg.norm(a - b) / np.linalg.norm(b)
         if not distance <= tolerance:
             raise SystemExit(f"{name}: results of shape {b.shape} differ by {distance:.1e}")

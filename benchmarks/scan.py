@@ -32,6 +32,10 @@ def load(data: str | None) -> js.data.PointCloud:
     return dataclasses.replace(scans[0], features=scans.inputs(scans[0]))
 
 
+def name(data: str | None) -> str:
+    return f"{'SemanticKITTI 08/000000' if data else 'a simulated scan'} at 5 cm"
+
+
 def voxels(cloud: js.data.PointCloud, stride: int = 1) -> Voxels:
     assert cloud.features is not None
     assert cloud.labels is not None

@@ -18,9 +18,11 @@ _SIDE = 3072
 CEILING_FLOPS = 2 * _SIDE**3
 
 
-def seconds(job: Job) -> float:
+def seconds(job: Job, steady: bool) -> float:
     """Returns the mean time of a job over one sample."""
     time.sleep(_SETTLE)
+    if steady:
+        jax.block_until_ready(job())
     start, calls = time.perf_counter(), 0
     while calls == 0 or time.perf_counter() - start < _SAMPLE:
         jax.block_until_ready(job())
@@ -29,12 +31,19 @@ def seconds(job: Job) -> float:
 
 
 class Race:
-    """The times of jobs that took turns, so that drift reached all alike."""
+    """The times of jobs that took turns, so that drift reached all alike.
 
-    def __init__(self, jobs: Mapping[str, Job], rounds: int) -> None:
+    With `steady`, each turn starts with a call that is not timed, as steps in training follow one
+    another. A virtual machine may give a job's freed memory back to its host during the others'
+    turns, and the first call then pays for getting it again.
+    """
+
+    def __init__(self, jobs: Mapping[str, Job], rounds: int, steady: bool = False) -> None:
         for job in jobs.values():
             jax.block_until_ready(job())
-        self._rounds = [{name: seconds(job) for name, job in jobs.items()} for _ in range(rounds)]
+        self._rounds = [
+            {name: seconds(job, steady) for name, job in jobs.items()} for _ in range(rounds)
+        ]
 
     def seconds(self, name: str) -> float:
         """Returns a job's median time."""

@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import jax
-import numpy as np
 from flax import nnx
 
 import jaxsparse as js
 from benchmarks import ours, peer, scan
+from benchmarks.layers import LAYERS, layer_inputs, layer_name
 from benchmarks.results import Comparison, Figure, require_agreement
 from benchmarks.timing import CEILING_FLOPS, Job, Race, ceiling
 from jaxsparse.kernels import native
@@ -43,21 +43,6 @@ def networks(cloud: js.data.PointCloud, rounds: int) -> Iterator[Comparison]:
             if backward:
                 workload = workload._replace(compared=_logits_and_first_gradient)
             yield _compare(workload, rounds, speedup, share)
-
-
-def layer_inputs(cloud: js.data.PointCloud, channels: int, stride: int, backward: bool) -> Any:
-    coords, rng = scan.voxels(cloud, stride).coords, np.random.default_rng(0)
-    feats, grad = rng.standard_normal((2, len(coords), channels), np.float32)
-    kernel = rng.standard_normal((3, 3, 3, channels, channels), np.float32)
-    return coords, feats, kernel, grad if backward else None
-
-
-# Channels, stride, with the backward pass; then the targets for speed-up and share of the ceiling.
-LAYERS = (32, 1, False, 3, None), (96, 1, True, 1.7, None), (256, 8, True, 1.1, 0.75)
-
-
-def layer_name(channels: int, stride: int, backward: bool) -> str:
-    return f"3x3x3, {channels} channels, stride {stride}, forward{' and backward' * backward}"
 
 
 def layers(cloud: js.data.PointCloud, rounds: int) -> Iterator[Comparison]:
@@ -95,7 +80,7 @@ def _compare(work: Workload, rounds: int, speedup: float, share: float | None) -
     portable_seconds = time.perf_counter() - start  # Once only: it is slow.
     require_agreement(f"{work.name} (portable)", work.compared(result), expected, work.tolerance)
 
-    race = Race({"ceiling": ceiling(), **jobs, "spconv": work.peer}, rounds)
+    race = Race({"ceiling": ceiling(), **jobs, "spconv": work.peer}, rounds, steady=True)
     achieved = 2 * work.multiply_adds / CEILING_FLOPS * race.ratio("ceiling", "native")
     return Comparison(
         work.name,

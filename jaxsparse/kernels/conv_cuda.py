@@ -64,11 +64,16 @@ def tile_order(neighbours: jax.Array) -> jax.Array:
     offsets, targets = neighbours.shape
     if offsets <= 1:
         return jnp.arange(targets, dtype=jnp.int32)
-    # One bit for each offset. In a window of more than 32, adjacent offsets share one.
-    bits = np.uint32(1) << (np.arange(offsets) * min(offsets, 32) // offsets).astype(np.uint32)
-    present = jnp.where(neighbours >= 0, bits[:, None], np.uint32(0))
-    mask = jax.lax.reduce(present, np.uint32(0), jax.lax.bitwise_or, (0,))
-    # Rows with many neighbours come first, so that the last blocks to start are short ones.
+    # A bit for each offset, the rarest highest. In a window of more than 32, offsets share bits.
+    present = neighbours >= 0
+    counts, earlier = present.sum(axis=1, dtype=jnp.int32), np.tri(offsets, k=-1, dtype=bool)
+    ahead = jnp.where(earlier, counts >= counts[:, None], counts > counts[:, None])
+    bits = np.uint32(1) << ahead.sum(axis=1, dtype=jnp.uint32) * min(offsets, 32) // offsets
+    each = jnp.where(present, bits[:, None], np.uint32(0))
+    mask = jax.lax.reduce(each, np.uint32(0), jax.lax.bitwise_or, (0,))
+    for shift in (1, 2, 4, 8, 16):  # Its place in the Gray code, whose steps change one bit.
+        mask ^= mask >> shift
+    # Rare offsets come first, so that the last blocks to start are short ones.
     return jax.lax.sort_key_val(~mask, jnp.arange(targets, dtype=jnp.int32))[1]
 
 

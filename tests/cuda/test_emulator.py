@@ -34,15 +34,8 @@ def test_a_fault_in_our_kernels_fails_their_tests(tmp_path, file, right, wrong, 
     assert text.count(right) == 1
     (sources / "cuda" / file).write_text(text.replace(right, wrong))
     module = build(tmp_path, sources, sources / "cuda/norm.cu")
-    arguments = [
-        "-m",
-        "pytest",
-        "-x",
-        "--capture=no",
-        "-p",
-        "no:cacheprovider",
-        "tests/kernels/test_norm.py",
-    ]
+    test = "tests/kernels/test_norm.py::test_a_gate_is_shut_at_zero_and_open_to_nan"
+    arguments = "-m", "pytest", "-x", "--capture=no", "-p", "no:cacheprovider", test
     result = run_python(*arguments, check=False, JAXSPARSE_TEST_MODULE=module)
     assert result.returncode != 0
     assert message in result.stdout + result.stderr

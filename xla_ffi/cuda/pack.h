@@ -60,11 +60,9 @@ struct alignas(N * sizeof(typename T::Bits)) Pack {
     return pack;
   }
 
-  // For any matrix. Columns past its last read as zeros.
-  static __device__ Pack Load(const Matrix& matrix, int64_t row, int64_t col) {
+  // For any matrix, one feature at a time. Columns past its last read as zeros.
+  static __device__ Pack Gathered(const Matrix& matrix, int64_t row, int64_t col) {
     Pack pack{};
-    if (col >= matrix.cols) return pack;
-    if (Fits(matrix)) return At(matrix, row, col);
 #pragma unroll
     for (int i = 0; i < N; ++i) {
       if (col + i < matrix.cols) pack.Put(i, Address(matrix, row, col)[i]);

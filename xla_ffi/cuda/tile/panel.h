@@ -30,10 +30,20 @@ class Panel {
   // Row r is the matrix's row_of(r) from first_col on, or zeros where that is negative.
   template <typename RowOf>
   __device__ void Fetch(const Matrix& matrix, int64_t first_col, const RowOf& row_of) {
-    ForOwnVectors([&](int i, int row, int col) {
-      const int64_t source = row_of(row);
-      vectors_[i] = source < 0 ? Vector<T>{} : Vector<T>::Load(matrix, source, first_col + col);
-    });
+    const auto fetch = [&](const auto& load) {
+      ForOwnVectors([&](int i, int row, int col) {
+        const int64_t source = row_of(row);
+        vectors_[i] = Vector<T>{};
+        if (source >= 0 && first_col + col < matrix.cols)
+          vectors_[i] = load(source, first_col + col);
+      });
+    };
+    // One branch for all the loads, so that none stands between them.
+    if (Vector<T>::Fits(matrix)) {
+      fetch([&](int64_t row, int64_t col) { return Vector<T>::At(matrix, row, col); });
+    } else {
+      fetch([&](int64_t row, int64_t col) { return Vector<T>::Gathered(matrix, row, col); });
+    }
   }
 
   __device__ void Store(Memory& memory) const {

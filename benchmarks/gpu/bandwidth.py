@@ -1,0 +1,62 @@
+"""The kernels that memory limits, against a copy. Only the bytes that must move count."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import jaxsparse as js
+from benchmarks import ours, scan
+from benchmarks.gpu.queued import QueuedRace
+from benchmarks.results import Figure, require_agreement
+from jaxsparse.kernels import gather_scatter, norm
+from jaxsparse.kernels.segments import segments
+
+_SCANS = 16  # So many that the features do not fit in a cache.
+
+
+def bandwidth(cloud: js.data.PointCloud, rounds: int) -> Iterator[Figure]:
+    found = js.data.quantize(cloud.xyz, scan.VOXEL_SIZE)
+    voxels = len(found.coords)
+    index = np.concatenate([found.inverse + i * voxels for i in range(_SCANS)], dtype=np.int32)
+    for channels, dtype in ((32, "float32"), (96, "float32"), (96, "bfloat16")):
+        x = jax.random.normal(jax.random.key(0), (len(index), channels), dtype)
+        # Negation, because XLA would not make a plain copy.
+        copy = ours.compiled(jnp.negative, x)
+        for name, (function, *arguments) in _kernels(x, index[None], _SCANS * voxels).items():
+            label, jobs = f"{name}, {channels} channels, {dtype}", {"copy": copy}
+            for backend in ("native", "portable"):
+                with js.backend(backend):
+                    jobs[backend] = ours.compiled(function, *arguments)
+            result = jobs["native"]()
+            tolerance = 1e-4 if dtype == "float32" else 1e-2
+            require_agreement(label, result, jobs["portable"](), tolerance)
+            moved = sum(leaf.nbytes for leaf in jax.tree.leaves((arguments, result)))
+            race = QueuedRace(jobs, rounds)
+            yield Figure(
+                f"{label}: share of copy bandwidth",
+                moved / (2 * x.nbytes) * race.ratio("copy", "native"),
+                at_least=0.7,
+                detail=f"{moved / race.seconds('native') / 1e9:.0f} GB/s; "
+                f"{race.ratio('portable', 'native'):.3g} times the portable path's speed",
+            )
+
+
+def _kernels(x: jax.Array, index: np.ndarray, size: int) -> dict[str, tuple[Any, ...]]:
+    """Returns each function with its arguments. The index leads from points to voxels."""
+    mask, weights = np.ones((len(x), 1), bool), np.ones(index.shape, np.float32)
+    center = np.zeros(x.shape[1], np.float32)
+    return {
+        "moments": (norm.moments, x, mask),
+        "sums": (norm.sums_p, x + 1, x, center, mask),
+        "gather": (gather_scatter.gather_p, x[:size], weights, index),
+        "scatter": (
+            gather_scatter.scatter_p,
+            x,
+            weights,
+            index,
+            *segments(jnp.asarray(index), size),
+        ),
+    }
