@@ -4,13 +4,14 @@ ENV := $(or $(VIRTUAL_ENV),$(if $(filter-out base,$(CONDA_DEFAULT_ENV)),$(CONDA_
 RUN := $(ENV)/bin/python
 NATIVE := $(shell find xla_ffi tests -name '*.cc' -o -name '*.cu' -o -name '*.h')
 BUILD := pyproject.toml xla_ffi/CMakeLists.txt xla_ffi/cuda/CMakeLists.txt $(filter xla_ffi/%,$(NATIVE))
-# Marks an install of this checkout in that environment, so that another checkout's does not count.
-STAMP := $(ENV)/.jaxsparse-$(firstword $(shell pwd | cksum))
 
 # Such as "cuda13 90", or nothing where there is no GPU that JAX runs on.
 GPU := $(shell $(PYTHON) -I jaxsparse/gpus.py)
 EXTRA := $(word 1,$(GPU))
 export JAXSPARSE_CUDA_ARCHITECTURES ?= $(or $(word 2,$(GPU)),90)
+# Marks an install of this checkout in that environment, with this compiler and these options.
+STAMP := $(ENV)/.jaxsparse-$(firstword $(shell { pwd; command -v nvcc; ls /usr/local/cuda/bin; \
+  echo '$(GPU) $(JAXSPARSE_CUDA) $(JAXSPARSE_CUDA_ARCHITECTURES)'; } 2>&1 | cksum))
 # Python, with AddressSanitizer's library loaded first.
 SANITIZED = LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
   ASAN_OPTIONS=detect_leaks=0 $(RUN)
@@ -60,15 +61,18 @@ emulate: $(STAMP)-all
 	JAXSPARSE_TEST_DEVICE=emulator JAXSPARSE_TEST_MODULE=build/emulator/emulator.so $(SANITIZED) \
 	  -m pytest -n 2 --dist worksteal --capture=sys $(or $(ARGS),$(EMULATED))
 
-# Needs nvcc, but no GPU. It builds every architecture, and then runs XLA's GPU compiler.
+# Needs nvcc, but no GPU. Fails on spills in three generations' code, then runs XLA's GPU compiler.
 cuda-compile: $(STAMP)-all
-	JAXSPARSE_CUDA=ON JAXSPARSE_CUDA_STRICT=ON JAXSPARSE_CUDA_ARCHITECTURES= \
-	  $(RUN) -m pip install --quiet --no-deps --upgrade --target build/cuda .
+	$(RUN) -m pip install --quiet cmake pybind11
+	$(RUN) -m cmake -S xla_ffi -B build/cuda --log-level=WARNING -DCMAKE_BUILD_TYPE=Release \
+	  -DPython_EXECUTABLE=$(RUN) -Dpybind11_DIR="$$($(RUN) -m pybind11 --cmakedir)" \
+	  -DJAXSPARSE_CUDA=ON -DJAXSPARSE_CUDA_STRICT=ON -DJAXSPARSE_CUDA_ARCHITECTURES=75,90,120
+	$(RUN) -m cmake --build build/cuda --parallel 2 --target _jaxsparse_cuda
 	version=$$($(RUN) -c 'import jax; print(jax.__version__)') && \
-	  $(RUN) -m pip install --quiet --no-deps --upgrade --target build/cuda \
+	  $(RUN) -m pip install --quiet --no-deps --upgrade --target build/xla-gpu \
 	  jax-cuda13-plugin==$$version jax-cuda13-pjrt==$$version
-	JAXSPARSE_CUDA=ON PYTHONPATH=build/cuda $(RUN) -m pytest -m '' tests/cuda/test_loading.py \
-	  tests/cuda/test_compile.py
+	JAXSPARSE_CUDA=ON PYTHONPATH=build/cuda:build/xla-gpu $(RUN) -m pytest -m '' \
+	  tests/cuda/test_loading.py tests/cuda/test_compile.py
 
 # With no network it installs nothing, and uses the Python that is there.
 gpu-check:

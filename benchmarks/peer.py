@@ -1,6 +1,7 @@
 """The same workloads on spconv and PyTorch. This file does not use JAX."""
 
 import contextlib
+import types
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -21,10 +22,13 @@ def _prepare(device: str) -> None:
         spconv.ops.get_current_stream = lambda: 0
 
 
-def _finished(*tensors: Any) -> Any:
-    """Returns results once they are there. spconv waits for the GPU in every call anyway."""
-    if tensors[0].is_cuda:
-        torch.cuda.synchronize()
+def awaited(job: Callable[[], Any]) -> Callable[[], Any]:
+    """Returns a job whose work on a GPU `jax.block_until_ready` waits for."""
+    end = types.SimpleNamespace(block_until_ready=torch.cuda.synchronize)
+    return (lambda: (job(), end)) if has_gpu() else job
+
+
+def _detached(*tensors: Any) -> Any:
     detached = tuple(tensor.detach() for tensor in tensors)
     return detached if len(detached) > 1 else detached[0]
 
@@ -129,10 +133,10 @@ def network(
         with torch.set_grad_enabled(backward), torch.autocast(device, torch.float16, half):
             logits = model(tensor(feats))
         if not backward:
-            return _finished(logits)
+            return _detached(logits)
         model.zero_grad()
         torch.nn.functional.cross_entropy(logits.float(), labels, ignore_index=-1).backward()
-        return _finished(logits, _kernel_grad(model.stem[0][0]))
+        return _detached(logits, _kernel_grad(model.stem[0][0]))
 
     return run
 
@@ -155,10 +159,10 @@ def layer(
         with torch.set_grad_enabled(grad is not None):
             out = conv(tensor(x)).features
         if grad is None:
-            return _finished(out)
+            return _detached(out)
         conv.zero_grad()
         out.backward(cotangent)
-        return _finished(out, x.grad, _kernel_grad(conv))
+        return _detached(out, x.grad, _kernel_grad(conv))
 
     return run
 

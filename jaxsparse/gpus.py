@@ -31,11 +31,17 @@ def find() -> list[Gpu]:
 
 
 def extra_for(gpus: list[Gpu]) -> str | None:
-    """Returns the newest of jaxsparse's extras whose JAX plugin runs on all these GPUs."""
-    for extra, driver, architecture in (("cuda13", 580, 75), ("cuda12", 525, 52)):
-        if gpus and all(g.driver >= driver and g.architecture >= architecture for g in gpus):
-            return extra
-    return None
+    """Returns the extra whose JAX plugin runs on these GPUs: an installed one, or the newest."""
+    fitting = [
+        extra
+        for extra, driver, architecture in (("cuda13", 580, 75), ("cuda12", 525, 52))
+        if gpus and all(g.driver >= driver and g.architecture >= architecture for g in gpus)
+    ]
+    return max(fitting, key=_has_plugin, default=None)
+
+
+def _has_plugin(extra: str) -> bool:
+    return importlib.util.find_spec(f"jax_{extra}_plugin") is not None
 
 
 def why_unused(platforms: str | None) -> str | None:
@@ -49,7 +55,7 @@ def why_unused(platforms: str | None) -> str | None:
         reason = f"CUDA_VISIBLE_DEVICES is {visible!r}"
     elif extra is None:
         reason = f"it or its driver ({gpus[0].driver}) is too old for JAX, which needs driver 525"
-    elif importlib.util.find_spec(f"jax_{extra}_plugin") is None:
+    elif not _has_plugin(extra):
         reason = f"JAX's plugin for it is missing. Run `pip install '.[{extra}]'` in the checkout"
     else:
         reason = f"JAX's {extra} plugin did not start. Set JAX_PLATFORMS=cuda to see its error"

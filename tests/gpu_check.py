@@ -1,7 +1,7 @@
 """Checks and times jaxsparse on this machine's GPU, and writes report.md. It needs no network.
 
-Each stage stops after ten minutes. Stages may run apart, once `build` has: the report gathers the
-logs of all that have run.
+Each stage stops after ten minutes. Stages may run apart: `build` comes first if it has not run,
+and the report gathers the logs of all that have.
 """
 
 import argparse
@@ -20,12 +20,25 @@ ROOT = Path(__file__).parent.parent
 SITE = ROOT / "build/gpu-site"
 LIMIT = 590
 DOCTOR = ["-m", "jaxsparse", "doctor"]
-ON_GPU = {"JAXSPARSE_TEST_DEVICE": "gpu", "JAX_PLATFORMS": "cuda,cpu"}
+SETTINGS = {
+    "JAXSPARSE_TEST_DEVICE": "gpu",
+    "JAXSPARSE_BACKEND": "native",
+    "JAXSPARSE_CUDA": "ON",
+    "JAX_PLATFORMS": "cuda,cpu",
+    "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+    "PYTHONUNBUFFERED": "1",
+}
+OWN_SETTINGS = {
+    "graphs": {"XLA_FLAGS": "--xla_gpu_graph_min_graph_size=1"},  # Captures even a single call.
+    "memcheck": {"XLA_PYTHON_CLIENT_ALLOCATOR": "platform"},  # A pool would hide overruns.
+    "cpu": {"JAXSPARSE_TEST_DEVICE": "cpu", "JAX_PLATFORMS": "cpu"},
+    "example": {"PYTHONWARNINGS": "error:jaxsparse's CUDA kernels"},  # No falling back.
+}
 
 
 def stages(out):
     """Returns each stage's arguments to Python, in order."""
-    pytest = ["-m", "pytest", "-q"]
+    pytest = ["-m", "pytest", "-q", "-rsfE"]
     if importlib.util.find_spec("xdist"):
         pytest += ["-n", "auto", "--maxprocesses", "8"]
     pip = ["-m", "pip", "install", "--no-deps", "--upgrade", "--target", str(SITE), "."]
@@ -35,12 +48,20 @@ def stages(out):
     return {
         "build": pip,
         "doctor": DOCTOR,
+        "graphs": DOCTOR,
         "kernels": [*pytest, "tests/kernels", "tests/cuda"],
         "ops": [*pytest, "tests/tensor", "tests/ops", "tests/test_reference.py"],
-        "models": [*pytest, "tests/nn", "tests/models", "tests/train/test_step.py"],
+        "models": [
+            *pytest,
+            "tests/nn",
+            "tests/models",
+        ],
+        "training": [*pytest, "tests/train/test_step.py", "tests/train/test_loop.py"],
+        "cpu": pytest,
         "memcheck": DOCTOR,
         "racecheck": DOCTOR,
-        "example": ["examples/train_spvcnn.py", "--platform", "gpu", "--batch-size", "8"],
+        "synccheck": DOCTOR,
+        "example": ["examples/train_spvcnn.py", "--platform", "gpu"],
         "bandwidth": [*benchmark, "bandwidth"],
         "layers": [*benchmark, "layers"],
         "networks": [*benchmark, "networks"],
@@ -55,22 +76,21 @@ def run(name, arguments, found, log):
             return "skipped: compute-sanitizer is not installed"
         ours = ["--kernel-name", "kns=jaxsparse", "--report-api-errors", "no"]
         command = ["compute-sanitizer", "--tool", name, "--error-exitcode", "1", *ours, *command]
-    environment = (
-        os.environ
-        | ON_GPU
-        | {
-            "PYTHONPATH": os.pathsep.join([str(ROOT), str(SITE), os.environ.get("PYTHONPATH", "")]),
-            "PYTHONUNBUFFERED": "1",
-            "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
-            "JAXSPARSE_CUDA": "ON",
-            "JAXSPARSE_CUDA_ARCHITECTURES": ",".join({str(gpu.architecture) for gpu in found}),
-        }
-    )
+    environment = {
+        **os.environ,
+        **SETTINGS,
+        **OWN_SETTINGS.get(name, {}),
+        "PYTHONPATH": os.pathsep.join([str(ROOT), str(SITE), os.environ.get("PYTHONPATH", "")]),
+        "JAXSPARSE_CUDA_ARCHITECTURES": ",".join({str(gpu.architecture) for gpu in found}),
+    }
     process = subprocess.Popen(
         command, cwd=ROOT, env=environment, stdout=log, stderr=log, start_new_session=True
     )
     try:
-        return "FAILED" if process.wait(LIMIT) else "passed"
+        if process.wait(LIMIT):
+            return "FAILED"
+        missed = Path(log.name).read_bytes().count(b"MISSES")
+        return f"passed, but missed {missed} speed targets" if missed else "passed"
     except subprocess.TimeoutExpired:
         return "FAILED: it ran out of time"
     finally:
@@ -102,10 +122,13 @@ def main():
 
     out.mkdir(parents=True, exist_ok=True)
     failed = False
-    for name in args.stages or known:
-        start = time.monotonic()
+    first = [] if any(SITE.glob("_jaxsparse_cuda*")) else ["build"]
+    for name in dict.fromkeys([*first, *(args.stages or known)]):
+        start, date = time.monotonic(), time.strftime("%Y-%m-%d %H:%M")
         with open(out / f"{name}.log", "wb", buffering=0) as log:
-            verdict = f"{run(name, known[name], found, log)} ({time.monotonic() - start:.0f} s)"
+            verdict = (
+                f"{run(name, known[name], found, log)} ({time.monotonic() - start:.0f} s, {date})"
+            )
             log.write(f"\n{verdict}\n".encode())
         print(f"{name}: {verdict}", flush=True)
         write_report(out, found)
@@ -113,7 +136,7 @@ def main():
         if failed and name == "build":
             break
     print(f"The report is {out / 'report.md'}")
-    sys.exit(failed)
+    sys.exit(int(failed))
 
 
 if __name__ == "__main__":

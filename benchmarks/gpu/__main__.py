@@ -53,7 +53,7 @@ def main(args: argparse.Namespace) -> None:
         for figure in _GROUPS[group](cloud, args.rounds):
             print(report.line(figure), flush=True)
             figures.append(figure)
-        report.write_json(args.out / f"gpu-{group}.json", setup=setup, figures=figures)
+            report.write_json(args.out / f"gpu-{group}.json", setup=setup, figures=figures)
 
 
 if __name__ == "__main__":

@@ -21,6 +21,8 @@ from benchmarks.timing import Job
 # The name, the features' type, our back end, the precision, and how far results may differ.
 _MODES = (
     ("float32", "float32", "native", "highest", 1e-4),
+    ("float32 at the default precision", "float32", "native", "default", 1e-2),
+    ("bfloat16", "bfloat16", "native", "default", 1e-1),
     ("TF32 on tensor cores", "float32", "tensor_cores", "tensorfloat32", 1e-2),
     ("float16 on tensor cores", "float16", "tensor_cores", "default", 2e-2),
     ("bfloat16 on tensor cores", "bfloat16", "tensor_cores", "default", 1e-1),
@@ -46,14 +48,16 @@ def layers(cloud: js.data.PointCloud, rounds: int) -> Iterator[Figure]:
 
 def networks(cloud: js.data.PointCloud, rounds: int) -> Iterator[Figure]:
     voxels = scan.voxels(cloud)
-    for mode in _MODES[0], _MODES[2]:
+    for mode in _MODES[0], _MODES[4]:
         model = ours.minkunet(1.0, dtype=mode[1])
         weights = jax.device_get(nnx.to_pure_dict(nnx.state(model, nnx.Param)))
         peer = _peer(mode[0], "network", weights, voxels, True, half=mode[1] == "float16")
         job = functools.partial(ours.on_voxels, model, voxels, True)
         work = 3 * ours.multiply_adds(model, voxels.coords)
         name = "MinkUNet 1.0, forward and backward"
-        yield from _compare(name, mode, job, peer, work, rounds, lambda result: result[0])
+        yield from _compare(
+            name, mode, job, peer, work, rounds, lambda result: result[0]
+        )  # Logits.
 
 
 @functools.cache
@@ -104,7 +108,7 @@ def _compare(
         with _spconv().one_thread():
             expected = jax.tree.map(lambda tensor: tensor.cpu(), compared(peer()))
         require_agreement(f"{name} (spconv)", result, expected, tolerance)
-        jobs["spconv"] = peer
+        jobs["spconv"] = _spconv().awaited(peer)
 
     race = QueuedRace(jobs, rounds)
     targets = {"portable": 5, "dense": None, "spconv": 1}

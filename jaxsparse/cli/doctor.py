@@ -17,15 +17,16 @@ def run() -> int:
     print(f"jaxsparse {__version__} on Python {platform.python_version()}, {platform.platform()}")
     packages = "jax", "jaxlib", "flax", "optax", "numpy"
     print(", ".join(f"{name} {importlib.metadata.version(name)}" for name in packages))
-    devices = jax.devices()
-    print(f"devices: {len(devices)} x {devices[0].device_kind}")
     try:
+        devices = jax.devices()
+        print(f"devices: {len(devices)} x {devices[0].device_kind}")
         print(f"back end: {current_backend()}")
         failures = _check_cpu() + _check_gpus()
-    except (BackendError, SparseError) as error:
+    except (RuntimeError, BackendError, SparseError) as error:  # Or a device did not start.
         print(f"FAILED: {error}")
         return 1
-    print(f"{failures} kernels FAILED." if failures else "All kernels agree.")
+    checked = "All kernels" if cuda.local_gpus() else "All CPU kernels"
+    print(f"{failures} kernels FAILED." if failures else f"{checked} agree.")
     return int(failures > 0)
 
 
@@ -53,7 +54,7 @@ def _check_gpus() -> int:
     print(
         f"CUDA kernels: built with CUDA {cuda.version_text(module.toolkit_version)} for "
         f"{cuda.machine_code_text(module)}; the driver runs CUDA "
-        f"{cuda.version_text(module.driver_version())}"
+        f"{cuda.version_text(module.driver_version())}\n  ({module.__file__})"
     )
     # The last GPU too shows that a kernel runs on the device that its arrays are on.
     for device in dict.fromkeys([devices[0], devices[-1]]):

@@ -25,7 +25,7 @@ def count_failures(names: Container[str], tested: str = "native") -> int:
 
 
 def cases() -> dict[str, Callable[[], Any]]:
-    """Returns a call of each kernel, on rows with NaN padding and channels that fit no vector."""
+    """Returns a call of each kernel, on rows with NaN padding that do and do not fit vectors."""
     rng, rows, cin, cout = np.random.default_rng(0), 300, 19, 37
     cells = np.unravel_index(rng.choice(2 * 8**3, rows, replace=False), (2, 8, 8, 8))
     coords = (np.column_stack(cells) - [0, 4, 4, 4]).astype(np.int32)
@@ -49,6 +49,10 @@ def cases() -> dict[str, Callable[[], Any]]:
         back = invert_map(forth, rows)
         table = jnp.stack([table_row(*norm.moments(a, live), voxels[1] + 4) for a in (x, other)])
     maps = forth, back, clean
+    # Most terms go to one row, which makes its segment a long one.
+    crowded = jnp.where(mask[:, 0], rng.integers(-20, 7, (4, rows), np.int32).clip(1), -1)
+    signs = jnp.sign(weights[:4])
+    forms = [(x, weights, forth), *((a, signs, crowded) for (a,) in whole(features(32)))]
     return {
         "sort": lambda: sort(voxels),
         "unique": lambda: unique(voxels // jnp.array([1, 2, 2, 2]), rows),
@@ -64,11 +68,14 @@ def cases() -> dict[str, Callable[[], Any]]:
             [conv.kernel_grad_p(a, b, *maps, precision="default") for a, b in whole(x, grad)],
         ),
         "segments": lambda: segments(forth, rows),
-        "gather": lambda: gather_scatter.gather(x, weights, forth),
-        "scatter": lambda: gather_scatter.scatter(x, weights, forth, rows),
-        "segment_argmax": lambda: segment_argmax(x, forth, rows),
-        "moments": lambda: norm.moments(x, live),
-        "sums": lambda: [norm.sums_p(other, x, x[1], live, *gate) for gate in ([], [x[2:4]])],
+        "gather": lambda: [gather_scatter.gather(*form) for form in forms],
+        "scatter": lambda: [gather_scatter.scatter(*form, rows) for form in forms],
+        "segment_argmax": lambda: [segment_argmax(a, index, rows) for a, _, index in forms],
+        "moments": lambda: [norm.moments(a, live) for a, *_ in forms],
+        "sums": lambda: [
+            norm.sums_p(other, x, x[1], live, x[2:4]),
+            [norm.sums_p(a, a, a[1].astype(jnp.float32), live) for a, *_ in forms],
+        ],
         "merge_moments": lambda: merge_moments(table, jnp.ones(2, bool), cin, 1),
     }
 
@@ -76,9 +83,9 @@ def cases() -> dict[str, Callable[[], Any]]:
 def _report(name: str, case: Callable[[], Any], tested: str) -> bool:
     try:
         with backend(tested):
-            got = jax.tree.leaves(jax.device_get(case()))
+            got = _run(case)
         with backend("portable"):
-            expected = jax.tree.leaves(jax.device_get(case()))
+            expected = _run(case)
     except jax.errors.JaxRuntimeError as error:
         print(f"  {name:<17} FAILED: {error}")
         return False
@@ -86,6 +93,10 @@ def _report(name: str, case: Callable[[], Any], tested: str) -> bool:
     passed = bool(difference <= TOLERANCE)
     print(f"  {name:<17} {'ok' if passed else 'FAILED'}  (differs by {difference:.1e})")
     return passed
+
+
+def _run(case: Callable[[], Any]) -> list[np.ndarray]:
+    return jax.tree.leaves(jax.device_get(jax.jit(case)()))
 
 
 def _difference(got: np.ndarray, expected: np.ndarray) -> float:

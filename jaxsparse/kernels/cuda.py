@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import sys
 import warnings
 from collections.abc import Iterable
 from types import ModuleType
@@ -11,7 +12,7 @@ import jax
 from jaxsparse.errors import BackendError
 from jaxsparse.kernels import native
 
-_REBUILD = "Run `JAXSPARSE_CUDA=ON pip install .` in the jaxsparse checkout"
+_REBUILD = f"Run `JAXSPARSE_CUDA=ON {sys.executable} -m pip install .` in the jaxsparse checkout"
 
 
 def target_name(kernel: str) -> str:

@@ -110,7 +110,7 @@ def _affine_portable(
 
 def _parts(x: jax.Array, words: int) -> Shape:
     """Returns scratch space for the states of enough parts of the rows to fill a GPU."""
-    return Shape((x.shape[1], min(x.size // 2**13 + 1, 1024), words), jnp.int32)
+    return Shape((x.shape[1], min(x.size // 2**14 + 1, 1024), words), jnp.int32)
 
 
 def _moments_on_cuda(x: jax.Array, mask: jax.Array, **_: Any) -> CudaCall | None:

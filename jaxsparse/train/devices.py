@@ -39,7 +39,7 @@ def make_mesh(devices: int | None = None, platform: str | None = None) -> Mesh:
     except RuntimeError as error:
         reason = _why_no_gpu() if platform == "gpu" else None
         raise SparseError(
-            f"JAX has no {platform} device; try --platform cpu. ({reason or error})"
+            f"JAX has no {platform or 'working'} device; try --platform cpu. ({reason or error})"
         ) from None
 
     count, on_cpu = devices or len(found), found[0].platform == "cpu"

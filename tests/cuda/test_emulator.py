@@ -44,29 +44,39 @@ def test_a_fault_in_our_kernels_fails_their_tests(tmp_path, file, right, wrong, 
 COPY = """
 import sys, jax, numpy as np, tests.devices
 x = np.arange(32, dtype=np.float32)[None]
-print(jax.ffi.ffi_call("jaxsparse_cuda_faulty", x)(x, fault=np.int64(sys.argv[1]))[0, -1])
+for fault in map(np.int64, sys.argv[1:]):
+    try:
+        print(jax.ffi.ffi_call("jaxsparse_cuda_faulty", x)(x, fault=fault)[0].item(-1))
+    except (ValueError, RuntimeError) as error:
+        print(repr(error))
 """
 # By their numbers in tests/emulator/faulty.cu.
-FAULTS = {
-    "none": "31.0",
-    "shared memory that was not written": "nan",
-    "a barrier that some threads skip": "others that do not come",
-    "a vote that a lane skips": "others that do not come",
-    "a write to an operand": "wrote to an operand",
-    "a misaligned vector": "misaligned address",
-    "a read past shared memory": "use-after-poison",
-    "a misaligned fragment": "not aligned to 32 bytes",
-    "a result that was not written": "nan",
-    "too tall a grid": "invalid configuration",
-    "too many threads": "invalid configuration",
-    "too much shared memory": "invalid configuration",
-    "another stream": "wrong stream",
-    "device memory touched by the host": "use-after-poison",
+SURVIVED = {
+    0: "31.0",  # No fault.
+    1: "nan",  # Shared memory that was not written.
+    8: "nan",  # A result that was not written.
+    9: "invalid configuration",  # Too tall a grid,
+    10: "invalid configuration",  # too many threads,
+    11: "invalid configuration",  # and too much shared memory.
+    12: "wrong stream",
+}
+FATAL = {
+    2: "others that do not come",  # To a barrier,
+    3: "others that do not come",  # and to a vote.
+    4: "wrote to an operand",
+    5: "misaligned address",
+    6: "use-after-poison",  # A read past shared memory.
+    7: "not aligned to 32 bytes",
+    13: "use-after-poison",  # Device memory touched by the host.
 }
 
 
 def test_each_rule_is_enforced(tmp_path):
     module = build(tmp_path, "xla_ffi", "tests/emulator/faulty.cu")
-    for number, (fault, message) in enumerate(FAULTS.items()):
-        result = run_python("-c", COPY, number, check=False, JAXSPARSE_TEST_MODULE=module)
-        assert message in (result.stderr if result.returncode else result.stdout), fault
+    printed = run_python("-c", COPY, *SURVIVED, JAXSPARSE_TEST_MODULE=module).stdout
+    for line, message in zip(printed.splitlines(), SURVIVED.values(), strict=True):
+        assert message in line
+    for fault, message in FATAL.items():
+        ended = run_python("-c", COPY, fault, check=False, JAXSPARSE_TEST_MODULE=module)
+        assert ended.returncode != 0
+        assert message in ended.stderr

@@ -83,13 +83,13 @@ def test_every_handler_may_be_captured_in_a_command_buffer():
 
 
 def test_the_order_of_threads_does_not_change_a_bit():
-    cases, results = selftest.cases(), []
+    cases, results = [jax.jit(case) for case in selftest.cases().values()], []
     for order in ("forward", "reversed", "shuffled"):
         with (
             js.backend("native"),
             emulator.configured(order=order) if emulator else js.backend("native"),
         ):
-            leaves = jax.tree.leaves([case() for case in cases.values()])
+            leaves = jax.tree.leaves([case() for case in cases])
             results.append([np.asarray(leaf).tobytes() for leaf in leaves])
     assert results[0] == results[1] == results[2]
 

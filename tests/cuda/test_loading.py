@@ -23,6 +23,7 @@ def built(driver, toolkit=12080, machine_code=(75, 80, 90), **attributes):
         machine_code=machine_code,
         ptx=max(machine_code),
         jaxlib_version="9.9.9",
+        __file__="somewhere",
         **defaults | attributes,
     )
 

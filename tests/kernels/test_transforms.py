@@ -76,10 +76,10 @@ def transformed(f, a, b):
     def sharded_loss(a, b):
         return jax.lax.psum(loss(a[0], b), "data")
 
-    specs = P("data"), P()
-    mapped = jax.shard_map(sharded_loss, mesh=mesh_of(2), in_specs=specs, out_specs=P())
+    specs, mesh = (P("data"), P()), mesh_of(min(2, jax.device_count()))
+    mapped = jax.shard_map(sharded_loss, mesh=mesh, in_specs=specs, out_specs=P())
     inside = jax.shard_map(
-        jax.grad(sharded_loss, (0, 1)), mesh=mesh_of(2), in_specs=specs, out_specs=specs
+        jax.grad(sharded_loss, (0, 1)), mesh=mesh, in_specs=specs, out_specs=specs
     )
     return {
         "value": f(a, b),

@@ -11,10 +11,11 @@ from tests.helpers import assert_trees_close, mesh_of, random_tensor
 
 @pytest.mark.parametrize("training", [True, False])
 def test_a_recomputed_block_equals_a_plain_one_across_devices(rng, training):
-    stack = jax.tree.map(lambda *a: jnp.stack(a), random_tensor(rng), random_tensor(rng))
+    mesh = mesh_of(min(2, jax.device_count()))
+    stack = jax.tree.map(lambda *a: jnp.stack(a), *(random_tensor(rng) for _ in range(mesh.size)))
 
     @nnx.jit
-    @nnx.shard_map(mesh=mesh_of(2), in_specs=(P(), P("data")), out_specs=P())
+    @nnx.shard_map(mesh=mesh, in_specs=(P(), P("data")), out_specs=P())
     def step(block, x):
         def loss(block):
             return jax.lax.psum(jnp.sin(block(js.squeeze_shard(x)).feats).sum(), "data")

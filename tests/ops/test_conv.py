@@ -69,13 +69,15 @@ def test_conv_and_its_transposition_against_dense_convolution(backend, seed):
     )
     assert (y.stride, up.stride) == (tuple(strides), (1,) * ndim)
 
-    expected, back = jax.vjp(
-        lambda f, k: dense_conv(f, k, source, target, strides, dilation, padding),
-        x.feats[x.mask],
-        kernel,
-    )
+    with jax.default_device(jax.devices("cpu")[0]):  # cuDNN has no fourth axis.
+        expected, back = jax.vjp(
+            lambda f, k: dense_conv(f, k, source, target, strides, dilation, padding),
+            np.asarray(x.feats[x.mask]),
+            kernel,
+        )
+        gradients = back(grad[np.asarray(y.mask)])
     assert_close(y.feats[y.mask], expected)
-    assert_trees_close((by_feats[x.mask], by_kernel), back(grad[y.mask]))
+    assert_trees_close((by_feats[x.mask], by_kernel), gradients)
     assert_close(up.feats, by_feats)  # A transposition is the adjoint.
     assert not y.feats[~y.mask].any()
     assert not by_feats[~x.mask].any()

@@ -22,6 +22,7 @@ def state_after(model, batch, rate=0.1):
 
 
 def test_spvcnn_on_eight_devices_with_an_empty_one_equals_one_device(rng):
+    mesh_of(8)  # Skips before anything compiles.
     scans = [
         c.select(slice(n)) for c, n in zip(clouds(7), (300, 3, 100, 1, 250, 77, 200), strict=True)
     ]
@@ -53,6 +54,12 @@ def test_spvcnn_on_eight_devices_with_an_empty_one_equals_one_device(rng):
             np.testing.assert_allclose(got[...], 0, atol=1e-5)
         else:
             assert_close(got[...], expected[...], 1e-4)
+
+
+def test_a_step_repeats_bit_for_bit():
+    batch = collate(clouds(2), 1.0, shards=1)
+    first, second = (jax.tree.leaves(state_after(Tiny(), batch)) for _ in range(2))
+    assert [np.asarray(a).tobytes() for a in first] == [np.asarray(a).tobytes() for a in second]
 
 
 def test_the_loss_is_the_mean_over_labelled_rows():

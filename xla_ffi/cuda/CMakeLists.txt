@@ -4,6 +4,7 @@ find_package(CUDAToolkit 12.0 REQUIRED)
 execute_process(COMMAND "${CMAKE_CUDA_COMPILER}" --list-gpu-code OUTPUT_VARIABLE known
                 COMMAND_ERROR_IS_FATAL ANY)
 string(REGEX MATCHALL "[0-9]+" known "${known}")
+list(FILTER known EXCLUDE REGEX "^[1-6].$")  # WMMA begins with 70.
 list(JOIN known "|" known)
 
 if(NOT JAXSPARSE_CUDA_ARCHITECTURES MATCHES "^([0-9]+([,;][0-9]+)*)?$")
@@ -37,7 +38,7 @@ set_source_files_properties(
 # Keeps this copy of the runtime apart from any other in the process.
 target_link_options(_jaxsparse_cuda PRIVATE "LINKER:--exclude-libs,ALL")
 
-set(flags --expt-relaxed-constexpr --threads=0)
+set(flags --expt-relaxed-constexpr --threads=0 -lineinfo -Xfatbin=-compress-all)
 if(JAXSPARSE_CUDA_STRICT)
   list(APPEND flags "-Xptxas=--warn-on-spills,--warn-on-local-memory-usage,--warning-as-error"
        --Werror=cross-execution-space-call)

@@ -4,17 +4,24 @@
 namespace jaxsparse::cuda {
 namespace {
 
+struct Column {
+  const Gather& args;
+  int64_t m;
+
+  __device__ int32_t Index(int64_t j) const { return args.index.row(j)[m]; }
+  __device__ float Weight(int64_t j, int32_t) const { return args.weights.row(j)[m]; }
+  __device__ int32_t Row(int32_t index) const {
+    return InRange(index, args.rows.rows) ? index : -1;
+  }
+};
+
 template <typename P>
 __global__ void __launch_bounds__(kThreads) GatherRows(Gather args, Slices slices) {
   const int64_t m = slices.row(), col = slices.col();
   if (m >= args.out.rows || col >= args.out.cols) return;
-  const auto find = [&](int64_t j) {
-    const Term term{args.index.row(j)[m], args.weights.row(j)[m]};
-    return InRange(term.row, args.rows.rows) ? term : Term{};
-  };
   float sums[P::kSize] = {};
   for (int64_t first = 0; first < args.index.rows; first += Terms<P>::kSize) {
-    const Terms<P> terms(args.rows, col, first, args.index.rows, find);
+    const Terms<P> terms(Column{args, m}, col, first, args.index.rows);
 #pragma unroll
     for (int i = 0; i < P::kSize; ++i) sums[i] += terms.WeightedSum(i);
   }

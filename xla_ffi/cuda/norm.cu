@@ -16,8 +16,10 @@ struct alignas(16) Spread {
   int32_t count;
   float high, low, squares;
 
-  __device__ void Add(float x) {
-    const float delta = x - high - low, step = delta * (1.0f / ++count);
+  // share is 1 / (count + 1), which a thread's columns have in common.
+  __device__ void Add(float x, float share) {
+    const float delta = x - high - low, step = delta * share;
+    ++count;
     squares += delta * (delta - step);
     Move(step);
   }
@@ -30,7 +32,7 @@ struct alignas(16) Spread {
     }
     if (other.count == 0) return;
     const float delta = (other.high - high) + (other.low - low);
-    const float step = delta * (static_cast<float>(other.count) / (count + other.count));
+    const float step = delta * __fdividef(other.count, count + other.count);
     squares += other.squares + delta * step * count;
     count += other.count;
     Move(step);
@@ -79,8 +81,9 @@ struct MomentsColumns {
   }
 
   __device__ void Add(const Row& x, State (&states)[kSize]) const {
+    const float share = 1.0f / (states[0].count + 1);
 #pragma unroll
-    for (int i = 0; i < kSize; ++i) states[i].Add(x[i]);
+    for (int i = 0; i < kSize; ++i) states[i].Add(x[i], share);
   }
 };
 

@@ -16,16 +16,27 @@ namespace jaxsparse::cuda {
 
 constexpr int64_t kChunk = 256;  // Equals _CHUNK in jaxsparse/kernels/segments.py.
 
+template <typename Reduction>
+struct Entries {
+  const typename Reduction::Args& args;
+
+  __device__ int32_t Index(int64_t at) const { return args.order[at]; }
+
+  __device__ float Weight(int64_t, int32_t entry) const {
+    return Reduction::Weight(args, InRange(entry, args.order.rows) ? entry : 0);
+  }
+
+  __device__ int32_t Row(int32_t entry) const {
+    if (!InRange(entry, args.order.rows)) return -1;
+    return entry < args.rows.rows ? entry : entry % static_cast<int32_t>(args.rows.rows);
+  }
+};
+
 template <typename Reduction, typename P>
 __device__ void MergeEntries(const typename Reduction::Args& args, int64_t col, int64_t begin,
                              int64_t end, typename Reduction::State (&states)[P::kSize]) {
-  const auto find = [&](int64_t at) {
-    const int32_t entry = args.order[at];
-    if (!InRange(entry, args.order.rows)) return Term{};
-    return Term{entry % static_cast<int32_t>(args.rows.rows), Reduction::Weight(args, entry)};
-  };
   for (int64_t first = begin; first < end; first += Terms<P>::kSize) {
-    const Terms<P> terms(args.rows, col, first, end, find);
+    const Terms<P> terms(Entries<Reduction>{args}, col, first, end);
 #pragma unroll
     for (int i = 0; i < P::kSize; ++i) states[i].Merge(Reduction::StateOf(terms, i));
   }

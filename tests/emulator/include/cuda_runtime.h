@@ -105,6 +105,7 @@ inline int atomicMax(int* address, int value) {
   return old;
 }
 
+inline float __fdividef(float x, float y) { return x * (1 / y); }
 inline int __ffs(int x) { return __builtin_ffs(x); }
 inline int __float2int_rn(float x) { return static_cast<int>(std::lrint(x)); }
 inline float __uint_as_float(uint32_t x) { return emulator::BitCast<float>(x); }

@@ -3,45 +3,10 @@
 // It uses the WMMA interface and never looks into a fragment, so it relies on no register layout.
 #pragma once
 
-#include <mma.h>
-
+#include "cuda/tile/fragments.h"
 #include "cuda/tile/panel.h"
 
 namespace jaxsparse::cuda {
-
-namespace wmma = nvcuda::wmma;
-
-struct Tf32;
-
-// WMMA's names for a stored type: that of a fragment's elements, and that in memory.
-template <typename Stored>
-struct WmmaTypes;
-
-template <>
-struct WmmaTypes<Float16> {
-  using Element = __half;
-  using Cell = __half;
-};
-
-#if !defined(__CUDA_ARCH__) || __CUDA_ARCH__ >= 800
-template <>
-struct WmmaTypes<Bfloat16> {
-  using Element = __nv_bfloat16;
-  using Cell = __nv_bfloat16;
-};
-
-template <>
-struct WmmaTypes<Tf32> {
-  using Element = wmma::precision::tf32;
-  using Cell = float;
-};
-#endif
-
-struct Tf32 : Float32 {
-#if !defined(__CUDA_ARCH__) || __CUDA_ARCH__ >= 800
-  static __device__ Bits Narrow(float x) { return __float_as_uint(wmma::__float_to_tf32(x)); }
-#endif
-};
 
 template <typename T>
 struct TensorCores {
@@ -77,13 +42,12 @@ struct TensorCores {
 #pragma unroll
         for (int i = 0; i < kDown; ++i) {
           const auto* first = kTransposed ? &a.cells[depth][row(i)] : &a.cells[row(i)][depth];
-          wmma::load_matrix_sync(left[i], reinterpret_cast<const Cell*>(first), A::kPitch);
+          LoadShared(left[i], reinterpret_cast<const Cell*>(first), A::kPitch);
         }
 #pragma unroll
         for (int j = 0; j < kAcross; ++j) {
           Right right;
-          wmma::load_matrix_sync(right, reinterpret_cast<const Cell*>(&b.cells[depth][col(j)]),
-                                 B::kPitch);
+          LoadShared(right, reinterpret_cast<const Cell*>(&b.cells[depth][col(j)]), B::kPitch);
 #pragma unroll
           for (int i = 0; i < kDown; ++i) wmma::mma_sync(sums_[i][j], left[i], right, sums_[i][j]);
         }
