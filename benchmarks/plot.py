@@ -14,7 +14,7 @@ def draw(comparisons: list[Comparison], subtitle: str) -> Canvas:
     axes.bar_label(bars, labels, padding=4)
     axes.axvline(1, color="black", linewidth=1, linestyle="--")
     axes.invert_yaxis()
-    axes.margins(x=0.22)
+    axes.margins(x=0.28)
     axes.spines[["top", "right"]].set_visible(False)
     axes.set_xlabel("times the speed of spconv's CPU build (dashed), kernel maps included")
     canvas.suptitle(f"jaxsparse on a CPU, float32\n{subtitle}", fontsize=10, parse_math=False)

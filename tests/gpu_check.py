@@ -19,7 +19,7 @@ from jaxsparse import gpus
 ROOT = Path(__file__).parent.parent
 SITE = ROOT / "build/gpu-site"
 LIMIT = 590
-DOCTOR = ["-m", "jaxsparse", "doctor"]
+DOCTOR = ["-m", "jaxsparse", "doctor", "--gpu"]
 SETTINGS = {
     "JAXSPARSE_TEST_DEVICE": "gpu",
     "JAXSPARSE_BACKEND": "native",

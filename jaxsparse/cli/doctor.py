@@ -12,7 +12,7 @@ from jaxsparse.kernels import cuda, native
 from jaxsparse.kernels.backends import current_backend
 
 
-def run() -> int:
+def run(require_gpu: bool = False) -> int:
     """Prints the report. Returns 0 if every kernel passed."""
     print(f"jaxsparse {__version__} on Python {platform.python_version()}, {platform.platform()}")
     packages = "jax", "jaxlib", "flax", "optax", "numpy"
@@ -21,7 +21,7 @@ def run() -> int:
         devices = jax.devices()
         print(f"devices: {len(devices)} x {devices[0].device_kind}")
         print(f"back end: {current_backend()}")
-        failures = _check_cpu() + _check_gpus()
+        failures = _check_cpu() + _check_gpus(require_gpu)
     except (RuntimeError, BackendError, SparseError) as error:  # Or a device did not start.
         print(f"FAILED: {error}")
         return 1
@@ -45,9 +45,11 @@ def _check_cpu() -> int:
         return selftest.count_failures(module.handlers())
 
 
-def _check_gpus() -> int:
+def _check_gpus(required: bool) -> int:
     if not (devices := cuda.local_gpus()):
         reason = gpus.why_unused(jax.config.values["jax_platforms"]) or "There is no NVIDIA GPU."
+        if required:
+            raise BackendError(f"no GPU could be checked. {reason}")
         print(f"CUDA kernels: not checked. {reason}")
         return 0
     module, failures = cuda.module(), 0
