@@ -30,6 +30,13 @@ def module() -> ModuleType:
         raise BackendError(f"jaxsparse's CUDA kernels did not load ({error}). {remedy}") from error
     native.check_compatible(loaded, "CUDA", remedy)
     check_runs_on(loaded, map(architecture, local_gpus()))
+    for device in local_gpus():
+        try:
+            loaded.load_kernels(device.local_hardware_id)
+        except RuntimeError as error:
+            raise BackendError(
+                f"jaxsparse's CUDA kernels did not load on {device}: {error}."
+            ) from None
     for kernel, handler in loaded.handlers().items():
         jax.ffi.register_ffi_target(target_name(kernel), handler, platform="CUDA")
     return loaded

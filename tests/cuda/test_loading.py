@@ -48,6 +48,10 @@ def test_drivers_and_architectures(module, gpu, message):
             cuda.check_runs_on(module, [90, gpu])
 
 
+def refuse(device):
+    raise RuntimeError("no kernel image")
+
+
 @pytest.fixture
 def unloaded():
     for cached in (cuda.module, cuda.available):
@@ -62,13 +66,14 @@ def unloaded():
     [
         (None, "did not load.*nvcc"),
         (built(11080), "need a driver for CUDA 12.0"),
+        (built(13000, load_kernels=refuse), "did not load on .*no kernel image"),
         (built(13000, interface=0), "other sources"),
         (built(13000, ffi_version=(9, 0)), "built for jaxlib 9.9.9"),
     ],
 )
 def test_an_unusable_module_warns_once_and_is_never_called(unloaded, monkeypatch, module, message):
     monkeypatch.setitem(sys.modules, "_jaxsparse_cuda", module)
-    gpu = types.SimpleNamespace(compute_capability="9.0")
+    gpu = types.SimpleNamespace(compute_capability="9.0", local_hardware_id=0)
     monkeypatch.setattr(cuda, "local_gpus", lambda: [gpu])
     with js.backend("native"), pytest.warns(UserWarning, match=f"{message}.*portable") as warned:
         texts = [lowered(lambda n=n: js.moments(jnp.ones((n, 2)))) for n in (3, 4)]
@@ -89,6 +94,15 @@ def test_the_module_loads_with_a_handler_for_each_kernel(module):
     assert module.ptx == max(module.machine_code)
     with js.backend("native"):
         assert calls(lowered(jax.jit(lambda: js.moments(jnp.ones((5, 2)))))) == {"cuda_moments"}
+
+
+def test_every_kernel_is_listed_for_loading_ahead(module):
+    dtypes, tiles, packs = 3, 2 * 4, 2
+    products = 2 * (dtypes * tiles + 1) + dtypes  # With a probe each, and the sum of the parts.
+    by_rows = 7 * dtypes * packs  # Moments, sums, gather, and two each for scatter and argmax.
+    assert module.kernel_count == products + by_rows + 5  # Three merges, and two for maps.
+    with pytest.raises(RuntimeError, match="CUDA reports"):
+        module.load_kernels(4096)
 
 
 def test_the_module_needs_and_exports_nothing_of_nvidia(module):

@@ -31,6 +31,8 @@ set_target_properties(
              CUDA_RUNTIME_LIBRARY Static
              CUDA_VISIBILITY_PRESET hidden
              LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}")
+find_package(Threads REQUIRED)
+target_link_libraries(_jaxsparse_cuda PRIVATE Threads::Threads)
 target_include_directories(_jaxsparse_cuda SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 set_source_files_properties(
   module.cc PROPERTIES COMPILE_DEFINITIONS

@@ -98,8 +98,8 @@ void Run(const Call& call, cudaStream_t stream) {
       args.x.dtype, args.out.cols, call.attribute<bool>("tensor_cores"), [&](auto tile) {
         using Tile = decltype(tile);
         const unsigned slices = CeilDiv(args.out.cols, Tile::kWidth);
-        Launch<ConvMemory<Tile>>(Convolve<Tile>, CeilDiv(args.out.rows, kTileRows) * slices,
-                                 kTileThreads, stream, args, targets, slices);
+        Launch<Convolve<Tile>, ConvMemory<Tile>>(CeilDiv(args.out.rows, kTileRows) * slices,
+                                                 kTileThreads, stream, args, targets, slices);
       });
 }
 

@@ -147,14 +147,15 @@ void Run(const Call& call, cudaStream_t stream) {
     using Tile = decltype(tile);
     const int64_t slices = CeilDiv(work.out.cols, Tile::kWidth);
     const int64_t tiles = CeilDiv(work.x.cols, kTileRows) * slices;
-    Launch<GradMemory<Tile>>(SumParts<Tile>, work.parts * tiles, kTileThreads, stream, work,
-                             static_cast<unsigned>(tiles), static_cast<unsigned>(slices));
+    Launch<SumParts<Tile>, GradMemory<Tile>>(work.parts * tiles, kTileThreads, stream, work,
+                                             static_cast<unsigned>(tiles),
+                                             static_cast<unsigned>(slices));
 
     const unsigned height = work.parts >= 8 * work.map.rows ? 8 : 1, width = kThreads / height;
     const int64_t blocks_an_offset = CeilDiv(work.x.cols * work.out.cols, width);
-    Launch<TreeMemory<Sum, 1>>(AddParts<typename Tile::Input>, work.map.rows * blocks_an_offset,
-                               dim3(width, height), stream, work,
-                               static_cast<unsigned>(blocks_an_offset));
+    Launch<AddParts<typename Tile::Input>, TreeMemory<Sum, 1>>(
+        work.map.rows * blocks_an_offset, dim3(width, height), stream, work,
+        static_cast<unsigned>(blocks_an_offset));
   });
 }
 

@@ -63,8 +63,8 @@ void RunGather(const Call& call, cudaStream_t stream) {
   WithPack({args.rows, args.out}, [&](auto pack) {
     using P = decltype(pack);
     const Slices slices(args.out.cols, P::kSize);
-    Launch(GatherRows<P>, slices.blocks_for_rows(args.out.rows), slices.threads(), stream, args,
-           slices);
+    Launch<GatherRows<P>>(slices.blocks_for_rows(args.out.rows), slices.threads(), stream, args,
+                          slices);
   });
 }
 

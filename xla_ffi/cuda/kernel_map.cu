@@ -105,7 +105,7 @@ __global__ void __launch_bounds__(kThreads) Invert(InvertMap args, unsigned bloc
 void RunKernelMap(const Call& call, cudaStream_t stream) {
   const Search args{KernelMap(call)};
   const unsigned lines = args.map.rows / args.last.cells;
-  Launch(SearchLines, lines * CeilDiv(args.target.rows, kThreads), kThreads, stream, args, lines);
+  Launch<SearchLines>(lines * CeilDiv(args.target.rows, kThreads), kThreads, stream, args, lines);
 }
 
 void RunInvertMap(const Call& call, cudaStream_t stream) {
@@ -113,7 +113,7 @@ void RunInvertMap(const Call& call, cudaStream_t stream) {
   if (args.inverse.size() == 0) return;
   Check(cudaMemsetAsync(args.inverse.data, 0xff, args.inverse.size() * sizeof(int32_t), stream));
   const unsigned blocks_an_offset = CeilDiv(args.map.cols, kThreads);
-  Launch(Invert, args.map.rows * blocks_an_offset, kThreads, stream, args, blocks_an_offset);
+  Launch<Invert>(args.map.rows * blocks_an_offset, kThreads, stream, args, blocks_an_offset);
 }
 
 const Register<RunKernelMap> kernel_map("kernel_map");

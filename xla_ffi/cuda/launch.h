@@ -6,6 +6,7 @@
 #include <type_traits>
 
 #include "common/call.h"
+#include "cuda/kernels.h"
 
 namespace jaxsparse::cuda {
 
@@ -26,16 +27,10 @@ __device__ Memory& Shared() {
   return *reinterpret_cast<Memory*>(shared_memory);
 }
 
-inline void Check(cudaError_t status) {
-  if (status == cudaSuccess) return;
-  throw std::runtime_error(std::string("CUDA reports \"") + cudaGetErrorString(status) +
-                           "\". `python -m jaxsparse doctor` checks the driver and the build.");
-}
-
 // Grids have one dimension, as only that one is long enough for any shape. No blocks is no launch.
-template <typename Memory = void, typename... Parameters, typename... Arguments>
-void Launch(void (*kernel)(Parameters...), int64_t blocks, dim3 threads, cudaStream_t stream,
-            const Arguments&... arguments) {
+template <auto kKernel, typename Memory = void, typename... Arguments>
+void Launch(int64_t blocks, dim3 threads, cudaStream_t stream, const Arguments&... arguments) {
+  static_cast<void>(Listed<kKernel>::address);
   if (blocks == 0) return;
   Require(blocks <= std::numeric_limits<int32_t>::max(), "the work needs 2^31 blocks or more");
   cudaLaunchConfig_t config{};
@@ -46,7 +41,7 @@ void Launch(void (*kernel)(Parameters...), int64_t blocks, dim3 threads, cudaStr
     static_assert(sizeof(Memory) <= 48 << 10, "more would have to be requested on each device");
     config.dynamicSmemBytes = sizeof(Memory);
   }
-  Check(cudaLaunchKernelEx(&config, kernel, arguments...));
+  Check(cudaLaunchKernelEx(&config, kKernel, arguments...));
 }
 
 }  // namespace jaxsparse::cuda

@@ -52,7 +52,7 @@ __global__ void __launch_bounds__(kThreads) MergeDevices(MergeMoments args) {
 
 void Run(const Call& call, cudaStream_t stream) {
   const MergeMoments args(call);
-  Launch(MergeDevices, args.stats.cols / kThreads + 1, kThreads, stream, args);
+  Launch<MergeDevices>(args.stats.cols / kThreads + 1, kThreads, stream, args);
 }
 
 const Register<Run> merge_moments("merge_moments");

@@ -1,6 +1,20 @@
 #include "common/module.h"
 
-#include <cuda_runtime_api.h>
+#include <future>
+
+#include "cuda/kernels.h"
+
+using namespace jaxsparse::cuda;
+
+namespace {
+
+void LoadKernels(int device) {
+  Check(cudaSetDevice(device));
+  cudaFuncAttributes attributes;
+  for (const void* kernel : Kernels()) Check(cudaFuncGetAttributes(&attributes, kernel));
+}
+
+}  // namespace
 
 PYBIND11_MODULE(_jaxsparse_cuda, module) {
   module.doc() = "jaxsparse's CUDA kernels, as XLA FFI handlers.";
@@ -16,4 +30,9 @@ PYBIND11_MODULE(_jaxsparse_cuda, module) {
         return cudaDriverGetVersion(&version) == cudaSuccess ? version : 0;
       },
       "The newest CUDA that the driver runs, or 0 if there is no driver.");
+  module.attr("kernel_count") = Kernels().size();
+  // On a thread of its own, so that the caller's current device stays as it is.
+  module.def(
+      "load_kernels", [](int device) { std::async(std::launch::async, LoadKernels, device).get(); },
+      pybind11::call_guard<pybind11::gil_scoped_release>(), "Loads every kernel onto a device.");
 }

@@ -170,11 +170,11 @@ void Reduce(const typename Columns::Args& args, const Operand& scratch, cudaStre
   const Table<State> parts = ScratchOf<State>(scratch);
   Require(parts.rows == args.x.cols && parts.cols > 0, "scratch has the wrong shape");
   const Slices slices(args.x.cols, Columns::kSize);
-  Launch<TreeMemory<State, Columns::kSize>>(ReduceParts<Columns>, slices.blocks(parts.cols),
-                                            slices.threads(), stream, args, parts,
-                                            CeilDiv(args.x.rows, parts.cols), slices);
-  Launch<TreeMemory<State, 1>>(MergeParts<typename Columns::Args, State>, args.x.cols,
-                               dim3(1, kThreads), stream, args, parts);
+  Launch<ReduceParts<Columns>, TreeMemory<State, Columns::kSize>>(
+      slices.blocks(parts.cols), slices.threads(), stream, args, parts,
+      CeilDiv(args.x.rows, parts.cols), slices);
+  Launch<MergeParts<typename Columns::Args, State>, TreeMemory<State, 1>>(
+      args.x.cols, dim3(1, kThreads), stream, args, parts);
 }
 
 void RunMoments(const Call& call, cudaStream_t stream) {

@@ -95,10 +95,10 @@ void ReduceSegments(const typename Reduction::Args& args, const Operand& scratch
   Require(chunks.rows == args.order.rows / kChunk && chunks.cols == args.rows.cols,
           "scratch has the wrong shape");
   const Slices slices(args.rows.cols, P::kSize);
-  Launch(ReduceChunks<Reduction, P>, slices.blocks_for_rows(chunks.rows), slices.threads(), stream,
-         args, chunks, slices);
-  Launch(ReduceEachSegment<Reduction, P>, slices.blocks_for_rows(args.starts.rows - 1),
-         slices.threads(), stream, args, chunks, slices);
+  Launch<ReduceChunks<Reduction, P>>(slices.blocks_for_rows(chunks.rows), slices.threads(), stream,
+                                     args, chunks, slices);
+  Launch<ReduceEachSegment<Reduction, P>>(slices.blocks_for_rows(args.starts.rows - 1),
+                                          slices.threads(), stream, args, chunks, slices);
 }
 
 }  // namespace jaxsparse::cuda

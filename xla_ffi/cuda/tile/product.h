@@ -91,7 +91,7 @@ void WithTile(Dtype dtype, int64_t cols, bool tensor_cores, const Body& body) {
     body(Tile<Unit, 128, kTransposed>{});
   };
   cudaFuncAttributes code{};
-  if (tensor_cores) Check(cudaFuncGetAttributes(&code, Probe));
+  if (tensor_cores) Check(cudaFuncGetAttributes(&code, Listed<Probe>::address));
   WithType(dtype, [&](auto type) {
     using T = decltype(type);
     if (code.ptxVersion >= TensorCores<T>::kArchitecture) return with_unit(TensorCores<T>{});
