@@ -57,6 +57,13 @@ def test_a_window_of_many_offsets(implementation, rng):
     check(rng, 4, 8, offsets=125)
 
 
+def test_a_long_run_of_offsets_that_no_row_has(implementation, rng):
+    x, kernel, grad = normal(rng, 70, 4), normal(rng, 66, 4, 8), normal(rng, 70, 8)
+    neighbours = np.concatenate([np.full((64, 70), -1, np.int32), random_map(rng, 2, 70, 70)])
+    arguments = x, kernel, neighbours, grad
+    assert_trees_close(result_and_gradients(*arguments), oracle.conv(*arguments))
+
+
 def test_an_infinite_weight_leaves_rows_without_neighbours_zero(implementation, rng):
     arguments = normal(rng, 9, 2), np.full((3, 2, 4), np.inf, np.float32), random_map(rng, 3, 9, 9)
     out, by_x, _ = result_and_gradients(*arguments, normal(rng, 9, 4))
