@@ -12,6 +12,7 @@ struct Search {
   struct {
     int32_t cells = 1, stride = 1, dilation = 1, padding = 0;
   } axes[kMaxCoordColumns], last;
+  int32_t along_line[kMaxCoordColumns] = {};  // The step from one cell to the next.
 
   explicit Search(const KernelMap& args)
       : source(args.source),
@@ -26,6 +27,7 @@ struct Search {
       last.padding = args.padding[c - 1];
       axes[c] = last;
     }
+    along_line[source.cols - 1] = last.dilation;
   }
 };
 
@@ -86,9 +88,7 @@ __global__ void __launch_bounds__(kThreads) SearchLines(Search args, unsigned li
         Compare(args, at, site) == 0 ? args.source_order[at] : -1;
     high = std::min(at + args.last.dilation, args.source.rows);  // Sources are distinct.
 #pragma unroll
-    for (int c = 1; c < kMaxCoordColumns; ++c) {
-      if (c == args.source.cols - 1) site[c] += args.last.dilation;
-    }
+    for (int c = 0; c < kMaxCoordColumns; ++c) site[c] += args.along_line[c];
   }
 }
 
