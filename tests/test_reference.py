@@ -1,10 +1,12 @@
-"""Operators against the results of MinkowskiEngine and TorchSparse."""
+"""Operators against the results of MinkowskiEngine, TorchSparse and spconv."""
 
 from pathlib import Path
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
+from flax import nnx
 
 import jaxsparse as js
 from tests.helpers import assert_close
@@ -48,12 +50,27 @@ class Case(dict):
 
     def convolve(self, operation, x, kernel, bias=0.0, **options):
         kernel = self.kernel(kernel, self["kernel_size"].tolist())
-        window = (self[key].tolist() for key in ("stride", "dilation", "padding"))
-        return operation(x, kernel, *window, **options) + bias
+        return operation(x, kernel, *self.window(), **options) + bias
+
+    def spconv(self, operation, feats, weight, bias=0.0, **options):
+        """Its coords count the cells of their own level."""
+        x = (
+            self.voxels(feats)
+            if operation is js.conv
+            else js.SparseTensor(feats, self["coords"], 3, 2)
+        )
+        return operation(x, jnp.moveaxis(weight, 0, -1), *self.window(), **options) + bias
+
+    def window(self):
+        return [self[key].tolist() for key in ("stride", "dilation", "padding")]
 
     def check(self, function):
         """Compares the result's live rows, and the gradient by each input."""
-        inputs = {key: self[key] for key in ("feats", "kernel", "bias") if key in self}
+        inputs = {
+            key: self[key]
+            for key in ("feats", "feats_b", "kernel", "weight", "bias")
+            if key in self
+        }
         rows = len(self["out_feats"])
 
         def loss(inputs):
@@ -111,6 +128,89 @@ def test_interpolate(backend, name):
 def test_voxelize(backend, name):
     case = Case(name)
     case.check(lambda feats: js.voxelize(case.points(feats), int(case["out_stride"])))
+
+
+@cases("me_generative_*")
+def test_generative_transposition(backend, name):
+    case = Case(name)
+    case.check(
+        lambda feats, **w: case.convolve(js.conv_transpose, case.voxels(feats), expand=True, **w)
+    )
+
+
+def test_channelwise(backend):
+    case = Case("me_channelwise_k3_s1")
+    case.check(
+        lambda feats, kernel: case.convolve(
+            js.conv, case.voxels(feats), kernel[:, None], feature_group_count=4
+        )
+    )
+
+
+@cases("spconv_conv*", "spconv_subm_*", "spconv_inverse_*", "spconv_transpose_*")
+def test_spconv(backend, name):
+    case = Case(name)
+    operation = js.conv if "_conv" in name or "subm" in name else js.conv_transpose
+    options = {"expand": True, "bounds": case["out_spatial_shape"].tolist()}
+    if "subm" in name:
+        options = {}
+    if "inverse" in name:
+        options = {"onto": case.voxels(case["out_feats"], "out_coords")}
+    case.check(lambda feats, **weights: case.spconv(operation, feats, **weights, **options))
+
+
+@cases("me_max_pool_*", "me_avg_pool_*", "me_sum_pool_*", "spconv_max_pool_*")
+def test_pool(backend, name):
+    case, pool = Case(name), getattr(js, f"{name.split('_')[1]}_pool")
+    window = [case[key].tolist() for key in ("kernel_size", "stride", "padding")]
+    case.check(lambda feats: pool(case.voxels(feats), *window, expand=name.startswith("spconv")))
+
+
+@cases("me_global_*")
+def test_global_pool(backend, name):
+    case, reduce = Case(name), name.split("_")[2].replace("avg", "mean")
+    out, back = jax.vjp(lambda feats: js.global_pool(case.voxels(feats), reduce), case["feats"])
+    assert_close(out, case["out_feats"])
+    assert_close(back(case["grad_out"])[0], case["grad_feats"])
+
+
+def test_instance_norm(backend):
+    def normalise(feats, weight, bias):
+        layer = js.nn.InstanceNorm(4, epsilon=1e-8, rngs=nnx.Rngs(0))
+        layer.scale[...], layer.bias[...] = weight[0], bias[0]
+        return layer(case.voxels(feats))
+
+    case = Case("me_instance_norm")
+    case.check(normalise)
+
+
+def test_union(backend):
+    case = Case("me_union")
+    case.check(
+        lambda feats, feats_b: js.union(case.voxels(feats), case.voxels(feats_b, "coords_b"))
+    )
+
+
+def test_prune(backend):
+    case = Case("me_prune")
+    case.check(lambda feats: js.prune(case.voxels(feats), case["keep"], 150))
+
+
+@cases("me_splat_interpolate*")
+def test_splat(backend, name):
+    case = Case(name)
+    voxels = js.splat(case.points(case["feats"]))
+    np.testing.assert_array_equal(voxels.coords[voxels.mask], case["voxel_coords"])
+    assert_close(voxels.feats[voxels.mask], case["voxel_feats"])
+
+    def network(feats, **weights):
+        points = case.points(feats)
+        x = js.splat(points)
+        return js.devoxelize(
+            case.convolve(js.conv, x, **weights) if weights else x, points, "linear"
+        )
+
+    case.check(network)
 
 
 def test_quantize():

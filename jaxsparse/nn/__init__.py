@@ -5,12 +5,16 @@ from jaxsparse.nn.batch_norm import BatchNorm, SyncBatchNorm, convert_sync_batch
 from jaxsparse.nn.conv import Conv, ConvTranspose
 from jaxsparse.nn.dropout import Dropout
 from jaxsparse.nn.linear import Linear
+from jaxsparse.nn.sample_norm import GroupNorm, InstanceNorm, LayerNorm
 
 __all__ = [
     "BatchNorm",
     "Conv",
     "ConvTranspose",
     "Dropout",
+    "GroupNorm",
+    "InstanceNorm",
+    "LayerNorm",
     "Linear",
     "SyncBatchNorm",
     "convert_sync_batchnorm",

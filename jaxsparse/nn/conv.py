@@ -79,7 +79,13 @@ class _Convolution(nnx.Module):
         )
 
     def __call__(
-        self, x: SparseTensor, *, onto: Target | None = None, capacity: int | None = None
+        self,
+        x: SparseTensor,
+        *,
+        onto: Target | None = None,
+        expand: bool = False,
+        bounds: PerAxis | None = None,
+        capacity: int | None = None,
     ) -> SparseTensor:
         require_tensor(
             x, SparseTensor, type(self).__name__, " js.voxelize turns points into voxels."
@@ -91,6 +97,8 @@ class _Convolution(nnx.Module):
             padding=self.padding,
             feature_group_count=self.feature_group_count,
             onto=onto,
+            expand=expand,
+            bounds=bounds,
             capacity=capacity,
             precision=self.precision,
         )
@@ -101,7 +109,7 @@ class Conv(_Convolution):
     """`js.conv` with a learned `kernel` and `bias`.
 
     The arguments are those of `nnx.Conv`, but an int `kernel_size` is a 3-D cube and `padding` is
-    that of `js.conv`. A call takes `onto` and `capacity`.
+    that of `js.conv`. A call takes `onto`, `expand`, `bounds` and `capacity`.
     """
 
     operation = staticmethod(ops.conv)
@@ -110,8 +118,8 @@ class Conv(_Convolution):
 class ConvTranspose(_Convolution):
     """`js.conv_transpose` with the parameters and arguments of `Conv`.
 
-    With strides above 1, a call needs `onto`. Unlike `nnx.ConvTranspose`, it does not flip the
-    kernel.
+    With strides above 1, a call needs `onto` or `expand`. Unlike `nnx.ConvTranspose`, it does not
+    flip the kernel.
     """
 
     operation = staticmethod(ops.conv_transpose)

@@ -11,7 +11,7 @@ from jax.lax import PrecisionLike
 from jaxsparse.errors import SparseError
 from jaxsparse.kernels import conv as kernels
 from jaxsparse.kernels.kernel_map import Window, invert_map, kernel_map
-from jaxsparse.ops.windows import Target, coarser_grid, finer_grid, make_window
+from jaxsparse.ops.windows import Output, Target, make_window, output_grid
 from jaxsparse.tensor import Fault, Grid, SparseTensor, Tensor
 from jaxsparse.tensor.arguments import PerAxis, as_array, as_float, static_int
 from jaxsparse.tensor.base import T, require_tensor
@@ -25,7 +25,8 @@ def conv(
     padding: PerAxis | None = None,
     feature_group_count: int = 1,
     onto: Target | None = None,
-    *,
+    expand: bool = False,
+    bounds: PerAxis | None = None,
     capacity: int | None = None,
     precision: PrecisionLike = None,
 ) -> SparseTensor:
@@ -40,14 +41,16 @@ def conv(
       padding: how far the window starts before `strides * u`. The default centres it.
       feature_group_count: splits the channels into groups that do not meet. They run in turn.
       onto: a tensor or grid whose voxels and rows the output takes.
+      expand: puts the output on every site whose window meets a voxel, sorted.
+      bounds: with `expand`, keeps the sites in `0..bounds-1` on each axis.
       capacity: the rows of a new voxel set. The default is x's capacity at the new stride, if it
-        has one, and otherwise N, which always suffices.
+        has one and `expand` is off, and otherwise as many as can be needed.
       precision: as in `jnp.dot`, for the portable kernels and tensor cores. The others always
         multiply and sum in float32.
     """
     kernel = _checked_kernel(x, kernel, feature_group_count, "conv")
     window = make_window(kernel.shape[:-2], strides, kernel_dilation, padding)
-    grid = coarser_grid(x.grid, window.strides, onto, capacity)
+    grid = output_grid(x.grid, window, False, Output(onto, expand, bounds, capacity))
     return _apply(x, kernel, grid, window, False, precision)
 
 
@@ -59,18 +62,19 @@ def conv_transpose(
     padding: PerAxis | None = None,
     feature_group_count: int = 1,
     onto: Target | None = None,
-    *,
+    expand: bool = False,
+    bounds: PerAxis | None = None,
     capacity: int | None = None,
     precision: PrecisionLike = None,
 ) -> SparseTensor:
     """Returns `out[strides * u + dilation * d - padding] += x[u] @ kernel[d]`.
 
-    The result's stride is x's over `strides`. With strides above 1, `onto` must name the output
-    voxels. The kernel is not flipped. The other arguments are those of `conv`.
+    The result's stride is x's over `strides`. With strides above 1, `onto` or `expand` must
+    choose the output voxels. The kernel is not flipped. The other arguments are `conv`'s.
     """
     kernel = _checked_kernel(x, kernel, feature_group_count, "conv_transpose")
     window = make_window(kernel.shape[:-2], strides, kernel_dilation, padding)
-    grid = finer_grid(x.grid, window.strides, onto, capacity)
+    grid = output_grid(x.grid, window, True, Output(onto, expand, bounds, capacity))
     return _apply(x, kernel, grid, window, True, precision)
 
 

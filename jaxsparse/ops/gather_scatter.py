@@ -56,8 +56,7 @@ def reduce_rows(rows: jax.Array, index: jax.Array, size: int, reduce: str) -> ja
     """`scatter` of [N, C] by int32 [N], which also takes `reduce="first"`."""
     index = index[None]
     if reduce == "max":
-        winners = segment_argmax(rows, index, size)
-        return jax.vmap(take_rows, in_axes=1, out_axes=1)(rows, winners)
+        return greatest_rows(rows, index, size)
     order, starts = segments(index, size)
     counts = jnp.diff(starts)
     if reduce == "first":
@@ -69,6 +68,11 @@ def reduce_rows(rows: jax.Array, index: jax.Array, size: int, reduce: str) -> ja
     if not jnp.issubdtype(rows.dtype, jnp.inexact) and rows.dtype.itemsize < 4:
         rows = rows.astype(jnp.int32)  # A sum of bytes would wrap round.
     return kernels.scatter(rows, jnp.ones(index.shape, accumulator(rows.dtype)), index, size)
+
+
+def greatest_rows(rows: jax.Array, index: jax.Array, size: int) -> jax.Array:
+    """Returns [size, C]: the maxima of `rows` [M, C] in their segments `index` [J, M], or 0."""
+    return jax.vmap(take_rows, in_axes=1, out_axes=1)(rows, segment_argmax(rows, index, size))
 
 
 def _as_rows(rows: Any) -> jax.Array:

@@ -6,9 +6,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxsparse.kernels.gather_scatter import gather
+from jaxsparse.kernels.gather_scatter import gather, scatter
 from jaxsparse.kernels.kernel_map import Window, kernel_map
 from jaxsparse.kernels.primitive import accumulator
+from jaxsparse.ops.expansion import reached
 from jaxsparse.ops.gather_scatter import gather_rows, reduce_rows
 from jaxsparse.ops.windows import Target, chosen_grid
 from jaxsparse.tensor import Grid, SparseTensor, TensorField
@@ -46,6 +47,21 @@ def voxelize(
         grid = chosen_grid(onto, layout, asked, capacity)
         index = _rows_of(points, grid)
     return SparseTensor.on_masked(reduce_rows(points.feats, index, grid.rows, reduce), grid)
+
+
+def splat(points: TensorField, capacity: int | None = None) -> SparseTensor:
+    """Shares each point's features among the 2^D voxels around it, and adds the shares.
+
+    It is the transpose of `devoxelize` with "linear", at stride 1. Every corner gets a voxel, even
+    for a share of zero. The default `capacity` is 2^D rows for each point, which always suffices.
+    """
+    layout = require_tensor(points, TensorField, "splat").layout
+    stride, feats = (1,) * layout.ndim, as_float(points.feats)
+    corners = reached(_cells(points, stride), Window.cube(2, layout.ndim), True, None)
+    grid, index = Grid.grown(corners, stride, layout, capacity)
+    index = index.reshape(2**layout.ndim, layout.rows)
+    weights = _shares(index, points.positions, stride, accumulator(feats.dtype))
+    return SparseTensor.on_masked(scatter(feats, weights, index, grid.rows), grid)
 
 
 def devoxelize(
@@ -90,20 +106,27 @@ def _rows_of(points: TensorField, grid: Grid) -> jax.Array:
 def _interpolate(
     feats: jax.Array, corners: jax.Array, positions: jax.Array, stride: Stride, normalize: bool
 ) -> jax.Array:
-    feats, present = as_float(feats), corners >= 0
-    positions = jnp.where(jnp.isfinite(positions), positions, 0).T
-    whole, size = jnp.floor(positions), np.array(stride, np.int32)[:, None]
-    # Whole cells are taken off as integers, which is exact however far out the point lies.
-    fraction = (positions - whole + whole.astype(jnp.int32) % size) / size
-    upper = np.indices((2,) * len(stride)).reshape(len(stride), -1, 1).astype(bool)
-    weights = present.astype(accumulator(feats.dtype))
-    for side, share in zip(upper, fraction.astype(weights.dtype), strict=True):
-        weights *= jnp.where(side, share, 1 - share)
+    feats = as_float(feats)
+    weights = _shares(corners, positions, stride, accumulator(feats.dtype))
     if normalize:
         # Scaled first, or the derivative of the division would square a tiny total to zero.
         weights /= jax.lax.stop_gradient(_total(weights))
         weights /= _total(weights)
     return gather(feats, weights, corners)
+
+
+@functools.partial(jax.jit, static_argnums=(2, 3))
+def _shares(corners: jax.Array, positions: jax.Array, stride: Stride, dtype: np.dtype) -> jax.Array:
+    """Returns the linear weights of `corners` [2^D, N], or zero where one is absent."""
+    positions = jnp.where(jnp.isfinite(positions), positions, 0).T
+    whole, size = jnp.floor(positions), np.array(stride, np.int32)[:, None]
+    # Whole cells are taken off as integers, which is exact however far out the point lies.
+    fraction = (positions - whole + whole.astype(jnp.int32) % size) / size
+    upper = np.indices((2,) * len(stride)).reshape(len(stride), -1, 1).astype(bool)
+    weights = (corners >= 0).astype(dtype)
+    for side, share in zip(upper, fraction.astype(dtype), strict=True):
+        weights *= jnp.where(side, share, 1 - share)
+    return weights
 
 
 def _total(weights: jax.Array) -> jax.Array:

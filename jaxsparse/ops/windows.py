@@ -1,9 +1,10 @@
 """Where a windowed operation puts its output, and which cells each output meets."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from jaxsparse.errors import SparseError
 from jaxsparse.kernels.kernel_map import MAX_REACH, Window
+from jaxsparse.ops.expansion import reached
 from jaxsparse.tensor import Grid, SparseTensor
 from jaxsparse.tensor.arguments import PerAxis, per_axis
 from jaxsparse.tensor.base import require_tensor
@@ -11,6 +12,15 @@ from jaxsparse.tensor.grid import coarsen
 from jaxsparse.tensor.layout import Layout, Stride
 
 Target = SparseTensor | Grid
+
+
+class Output(NamedTuple):
+    """The arguments of `conv` that choose its output voxels."""
+
+    onto: Target | None
+    expand: bool
+    bounds: PerAxis | None
+    capacity: int | None
 
 
 def make_window(
@@ -46,29 +56,38 @@ def chosen_grid(onto: Any, source: Layout, stride: Stride | None, capacity: int 
     return _with_capacity(grid.with_fault(source.fault), capacity)
 
 
-def coarser_grid(grid: Grid, strides: Stride, onto: Target | None, capacity: int | None) -> Grid:
-    """Returns the output voxels of a convolution."""
-    stride = tuple(a * b for a, b in zip(grid.stride, strides, strict=True))
+def output_grid(grid: Grid, window: Window, transposed: bool, output: Output) -> Grid:
+    """Returns the output voxels of a convolution, a transposed one, or a pool."""
+    onto, expand, bounds, capacity = output
+    stride = _output_stride(grid.stride, window.strides, transposed)
+    if expand and onto is not None:
+        raise SparseError("onto and expand both choose the output voxels: pass one of them")
+    if bounds is not None and not expand:
+        raise SparseError("bounds limits the sites that expand=True makes, and needs it")
+    if expand:
+        box = None if bounds is None else per_axis(bounds, grid.ndim, "bounds")
+        return Grid.grown(reached(grid.coords, window, transposed, box), stride, grid, capacity)[0]
     if onto is not None:
         return chosen_grid(onto, grid, stride, capacity)
     if stride == grid.stride:
         return _with_capacity(grid, capacity)
-    return Grid.covering(coarsen(grid.coords, strides), stride, grid, capacity)[0]
+    if transposed:
+        raise SparseError(
+            f"a transposition with strides {window.strides} needs its output voxels: onto=, or "
+            "expand=True"
+        )
+    return Grid.covering(coarsen(grid.coords, window.strides), stride, grid, capacity)[0]
 
 
-def finer_grid(grid: Grid, strides: Stride, onto: Target | None, capacity: int | None) -> Grid:
-    """Returns the output voxels of a transposed convolution."""
-    if any(a % b for a, b in zip(grid.stride, strides, strict=True)):
+def _output_stride(stride: Stride, strides: Stride, transposed: bool) -> Stride:
+    if not transposed:
+        return tuple(a * b for a, b in zip(stride, strides, strict=True))
+    if any(a % b for a, b in zip(stride, strides, strict=True)):
         raise SparseError(
             f"a transposition divides the stride, but strides {strides} do not divide the input's "
-            f"stride {grid.stride}. Say how coarse the input is with SparseTensor(..., stride=)."
+            f"stride {stride}. Say how coarse the input is with SparseTensor(..., stride=)."
         )
-    stride = tuple(a // b for a, b in zip(grid.stride, strides, strict=True))
-    if onto is not None:
-        return chosen_grid(onto, grid, stride, capacity)
-    if stride != grid.stride:
-        raise SparseError(f"a transposition with strides {strides} needs its output voxels: onto=")
-    return _with_capacity(grid, capacity)
+    return tuple(a // b for a, b in zip(stride, strides, strict=True))
 
 
 def _with_capacity(grid: Grid, capacity: int | None) -> Grid:

@@ -59,7 +59,7 @@ class Tensor(Generic[L]):
     @classmethod
     def on_masked(cls, feats: jax.Array, layout: L) -> Self:
         """`on`, for an operation that gives zeros on padding and ignores the gradient there."""
-        return cls.unchecked(_mark_fault(feats, layout.fault), layout)
+        return cls.unchecked(mark_fault(feats, layout.fault), layout)
 
     @property
     def batch_size(self) -> int:
@@ -218,7 +218,8 @@ def _clean(feats: jax.Array, mask: jax.Array, fault: Fault) -> jax.Array:
 
 
 @jax.jit
-def _mark_fault(feats: jax.Array, fault: Fault) -> jax.Array:
+def mark_fault(feats: jax.Array, fault: Fault) -> jax.Array:
+    """Turns features to NaN after a fault."""
     if not jnp.issubdtype(feats.dtype, jnp.inexact):
         return feats
     # A sum hands its gradient on as it is, where a selection would cost the backward pass a copy.

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsparse.errors import SparseError
+from jaxsparse.kernels.indexing import put_rows
 from jaxsparse.kernels.kernel_map import MAX_COORD
 from jaxsparse.kernels.unique import unique
 from jaxsparse.tensor.arguments import PerAxis, as_int32, batch_size_for, per_axis, static_int
@@ -71,6 +72,15 @@ class Grid(Layout):
             grid = grid.with_fault(Fault.overflow(count, capacity, stride).raise_if_known())
         return grid, inverse
 
+    @classmethod
+    def grown(
+        cls, cells: jax.Array, stride: Stride, source: Layout, capacity: int | None
+    ) -> tuple["Grid", jax.Array]:
+        """`covering`, for sites that `source` lacks. Its capacities, counted without them, go."""
+        fault = Fault.when({Cause.OUT_OF_RANGE: _out_of_range(cells)}).raise_if_known()
+        source = dataclasses.replace(source, reserved=()).with_fault(fault)
+        return cls.covering(cells, stride, source, capacity)
+
     @property
     def ndim(self) -> int:
         return len(self.stride)
@@ -102,10 +112,23 @@ def coarsen(coords: jax.Array, factor: Stride) -> jax.Array:
     return coords // np.array((1, *factor), np.int32)
 
 
+def first_rows(chosen: jax.Array, capacity: int, stride: Stride) -> tuple[jax.Array, Fault]:
+    """Returns int32 [capacity]: the chosen rows in order, then -1. More are an overflow."""
+    capacity = static_int(capacity, "capacity")
+    place = jnp.where(chosen, jnp.cumsum(chosen, dtype=jnp.int32) - 1, -1)
+    rows = put_rows(
+        jnp.full(capacity, -1, jnp.int32), place, jnp.arange(len(chosen), dtype=jnp.int32)
+    )
+    return rows, Fault.overflow(chosen.sum(dtype=jnp.int32), capacity, stride).raise_if_known()
+
+
+def _out_of_range(coords: jax.Array) -> jax.Array:
+    return (coords[:, :1] >= 0) & ((coords[:, 1:] < -MAX_COORD) | (coords[:, 1:] > MAX_COORD))
+
+
 @functools.partial(jax.jit, static_argnums=1)
 def _inspect(coords: jax.Array, batch_size: int) -> Fault:
-    live, cells = coords[:, 0] >= 0, coords[:, 1:]
-    outside = live[:, None] & ((cells < -MAX_COORD) | (cells > MAX_COORD))
+    live, outside = coords[:, 0] >= 0, _out_of_range(coords)
     _, _, distinct = unique(coords, 0)
     return Fault.when(
         {

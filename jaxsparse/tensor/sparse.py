@@ -1,12 +1,13 @@
 """Features on voxels."""
 
-from typing import Any
+from typing import Any, Self
 
 import jax
 
 from jaxsparse.errors import SparseError
 from jaxsparse.tensor.arguments import PerAxis, per_axis
-from jaxsparse.tensor.base import Tensor
+from jaxsparse.tensor.base import Tensor, require_unstacked
+from jaxsparse.tensor.dense import from_dense, to_dense
 from jaxsparse.tensor.grid import Grid
 
 
@@ -52,6 +53,21 @@ class SparseTensor(Tensor[Grid]):
     def stride(self) -> tuple[int, ...]:
         """The size of a cell on each axis, in finest cells."""
         return self.layout.stride
+
+    def dense(self, shape: PerAxis, origin: PerAxis = 0) -> jax.Array:
+        """Returns floats [batch_size, *shape, C], whose first cell is the voxel at `origin`.
+
+        A voxel outside raises, or inside a trace, turns the result to NaN.
+        """
+        return to_dense(require_unstacked(self).feats, self.grid, shape, origin)
+
+    @classmethod
+    def from_dense(cls, array: Any, capacity: int | None = None) -> Self:
+        """Returns the cells of [batch, *shape, C] that have a nonzero channel, sorted.
+
+        The default `capacity` is a row for every cell, which always suffices.
+        """
+        return cls.on_masked(*from_dense(array, capacity))
 
     def __repr__(self) -> str:
         return self._describe(f", stride={self.stride}")

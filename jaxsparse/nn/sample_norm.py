@@ -1,0 +1,72 @@
+"""Normalisations in which samples do not meet. On plain arrays they are Flax's."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+
+from jaxsparse.errors import SparseError
+from jaxsparse.kernels.primitive import accumulator
+from jaxsparse.ops.gather_scatter import gather_rows, reduce_rows
+from jaxsparse.tensor import Tensor
+from jaxsparse.tensor.arguments import as_float
+from jaxsparse.tensor.base import T, require_unstacked
+
+
+class InstanceNorm(nnx.InstanceNorm):
+    """Normalises each channel over the voxels or points of each sample."""
+
+    def __call__(self, x: Any, *, mask: Any = None) -> Any:
+        if not isinstance(x, Tensor):
+            return super().__call__(x, mask=mask)
+        _check(self, x, mask, self.num_features, feature_axes=-1)
+        return _by_sample(self, x, self.num_features)
+
+
+class GroupNorm(nnx.GroupNorm):
+    """Normalises each group of adjacent channels over the voxels or points of each sample."""
+
+    def __call__(self, x: Any, *, mask: Any = None) -> Any:
+        if not isinstance(x, Tensor):
+            return super().__call__(x, mask=mask)
+        _check(self, x, mask, self.num_groups * self.group_size, reduction_axes=None)
+        return _by_sample(self, x, self.num_groups)
+
+
+class LayerNorm(nnx.LayerNorm):
+    """Normalises each row over its channels. `GroupNorm` with one group takes a whole sample."""
+
+    def __call__(self, x: Any, *, mask: Any = None) -> Any:
+        if not isinstance(x, Tensor):
+            return super().__call__(x, mask=mask)
+        _check(self, x, mask, self.num_features, reduction_axes=-1, feature_axes=-1)
+        return x.map(super().__call__)
+
+
+def _check(layer: Any, x: Tensor[Any], mask: Any, channels: int, **defaults: Any) -> None:
+    name = type(layer).__name__
+    if mask is not None:
+        raise SparseError(f"a {type(x).__name__} brings its own mask: pass none")
+    if require_unstacked(x).feats.shape[1] != channels:
+        raise SparseError(f"{name} takes {channels} channels, but the input has {x.feats.shape[1]}")
+    for option, default in (defaults | {"axis_name": None}).items():
+        if getattr(layer, option) != default:
+            raise SparseError(f"on a {type(x).__name__}, {name} needs {option}={default}")
+
+
+def _by_sample(layer: Any, x: T, groups: int) -> T:
+    scale, bias = (None if p is None else p[...] for p in (layer.scale, layer.bias))
+    feats, scale, bias = layer.promote_dtype((as_float(x.feats), scale, bias), dtype=layer.dtype)
+    rows = feats.astype(accumulator(feats.dtype))
+
+    def mean(values: jax.Array) -> jax.Array:
+        means = reduce_rows(values, x.batch, x.batch_size, "mean").reshape(x.batch_size, groups, -1)
+        return means.mean(axis=2).repeat(means.shape[2], axis=1)
+
+    with jax.named_scope(type(layer).__name__):
+        for _ in range(2):  # The second round takes off what the first mean's rounding left.
+            rows -= gather_rows(mean(rows), x.batch)
+        slope = jax.lax.rsqrt(mean(jnp.square(rows)) + layer.epsilon)
+        rows *= gather_rows(slope if scale is None else slope * scale, x.batch)
+        return x.replace(feats=(rows if bias is None else rows + bias).astype(feats.dtype))

@@ -1,0 +1,114 @@
+"""Pooling over a window or a whole sample, and the way back from a sample to its rows."""
+
+import functools
+from typing import Any
+
+import jax
+
+from jaxsparse.errors import SparseError
+from jaxsparse.kernels.gather_scatter import gather
+from jaxsparse.kernels.kernel_map import Window, invert_map, kernel_map
+from jaxsparse.kernels.primitive import accumulator
+from jaxsparse.ops.gather_scatter import gather_rows, greatest_rows, reduce_rows
+from jaxsparse.ops.windows import Output, Target, make_window, output_grid
+from jaxsparse.tensor import SparseTensor, Tensor
+from jaxsparse.tensor.arguments import PerAxis, as_array, as_float, one_of, per_axis
+from jaxsparse.tensor.base import T, mark_fault, require_tensor
+
+
+def max_pool(
+    x: SparseTensor,
+    window_shape: PerAxis,
+    strides: PerAxis = 1,
+    padding: PerAxis | None = None,
+    onto: Target | None = None,
+    capacity: int | None = None,
+    *,
+    expand: bool = False,
+    bounds: PerAxis | None = None,
+) -> SparseTensor:
+    """Returns each channel's maximum over the voxels present in a window, or 0 if there is none.
+
+    `window_shape` is an int or one for each axis. The other arguments are those of `conv`. Of equal
+    maxima, the first in the window gets the gradient.
+    """
+    return _pool("max", x, window_shape, strides, padding, Output(onto, expand, bounds, capacity))
+
+
+def avg_pool(
+    x: SparseTensor,
+    window_shape: PerAxis,
+    strides: PerAxis = 1,
+    padding: PerAxis | None = None,
+    onto: Target | None = None,
+    capacity: int | None = None,
+    *,
+    expand: bool = False,
+    bounds: PerAxis | None = None,
+) -> SparseTensor:
+    """`max_pool` with the mean. It divides by the number of voxels present."""
+    return _pool("avg", x, window_shape, strides, padding, Output(onto, expand, bounds, capacity))
+
+
+def sum_pool(
+    x: SparseTensor,
+    window_shape: PerAxis,
+    strides: PerAxis = 1,
+    padding: PerAxis | None = None,
+    onto: Target | None = None,
+    capacity: int | None = None,
+    *,
+    expand: bool = False,
+    bounds: PerAxis | None = None,
+) -> SparseTensor:
+    """`max_pool` with the sum."""
+    return _pool("sum", x, window_shape, strides, padding, Output(onto, expand, bounds, capacity))
+
+
+def global_pool(x: Tensor[Any], reduce: str = "mean") -> jax.Array:
+    """Returns [batch_size, C]: the "mean", "max" or "sum" of each sample's voxels or points.
+
+    An empty sample gives zeros. After a fault, the result is NaN.
+    """
+    require_tensor(x, Tensor, "global_pool")
+    one_of(reduce, "reduce", ("mean", "max", "sum"))
+    return mark_fault(reduce_rows(as_float(x.feats), x.batch, x.batch_size, reduce), x.fault)
+
+
+def broadcast(per_sample: Any, x: T) -> T:
+    """Returns x with each row's features replaced by its sample's row of [batch_size, C]."""
+    require_tensor(x, Tensor, "broadcast's second argument")
+    per_sample = as_array(per_sample, "broadcast's first argument")
+    if per_sample.ndim != 2 or len(per_sample) != x.batch_size:
+        raise SparseError(
+            f"broadcast needs [{x.batch_size}, C], one row for each sample; got {per_sample.shape}"
+        )
+    return x.on_masked(gather_rows(per_sample, x.batch), x.layout)
+
+
+def _pool(
+    kind: str,
+    x: SparseTensor,
+    shape: PerAxis,
+    strides: PerAxis,
+    padding: PerAxis | None,
+    output: Output,
+) -> SparseTensor:
+    require_tensor(x, SparseTensor, f"{kind}_pool", " js.voxelize turns points into voxels.")
+    window = make_window(per_axis(shape, x.grid.ndim, "window_shape"), strides, 1, padding)
+    grid = output_grid(x.grid, window, False, output)
+    feats = _reduce_windows(as_float(x.feats), x.coords, grid.coords, window, kind)
+    return SparseTensor.on_masked(feats, grid)
+
+
+@functools.partial(jax.jit, static_argnums=(3, 4))
+def _reduce_windows(
+    feats: jax.Array, source: jax.Array, target: jax.Array, window: Window, kind: str
+) -> jax.Array:
+    neighbours = kernel_map(source, target, window)
+    if kind == "max":
+        return greatest_rows(feats, invert_map(neighbours, len(source)), len(target))
+    weights = (neighbours >= 0).astype(accumulator(feats.dtype))
+    if kind == "avg":
+        weights /= weights.sum(axis=0).clip(1)
+    return gather(feats, weights, neighbours)

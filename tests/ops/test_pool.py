@@ -1,0 +1,44 @@
+import jax
+import numpy as np
+import pytest
+
+import jaxsparse as js
+from tests.helpers import line, normal, values
+
+
+def test_pools_take_the_voxels_present_and_give_zero_for_none(backend):
+    x, onto = line([0, 1, 2], [-4, -2, -9]), line([0, 1, 7], [0, 0, 0], stride=2)
+    pools = js.max_pool, js.avg_pool, js.sum_pool
+    assert [values(pool(x, 2, 2, onto=onto)) for pool in pools] == [
+        [-2, -9, 0],
+        [-3, -9, 0],
+        [-6, -9, 0],
+    ]
+
+
+def test_samples_that_interleave_and_one_that_is_empty(backend):
+    x = js.SparseTensor([[1.0, 2], [3, 4], [5, 8]], [[1, 0], [0, 0], [1, 9]], 3)
+    assert js.global_pool(x, "mean").tolist() == [[3, 4], [3, 5], [0, 0]]
+    assert js.broadcast(js.global_pool(x, "sum"), x).feats.tolist() == [[6, 10], [3, 4], [6, 10]]
+    with pytest.raises(js.SparseError, match=r"\[3, C\]"):
+        js.broadcast(np.ones((2, 2)), x)
+
+
+@pytest.mark.parametrize("count", [1, 255, 256, 257, 100_000])
+def test_a_pooled_voxel_gets_the_gradient_of_each_of_its_points(rng, count):
+    points = js.TensorField(normal(rng, count, 1), 9 * normal(rng, count, 3), np.zeros(count, int))
+
+    @jax.jit
+    def gradients(points):
+        x, found = js.voxelize(points), []
+        for _ in range(3):
+            x = js.avg_pool(x, 2, 2)
+            read = jax.grad(lambda f, x=x: js.devoxelize(x.replace(feats=f), points).feats.sum())
+            found.append(read(x.feats)[:, 0])
+        return found
+
+    for stride, got in zip((2, 4, 8), gradients(points), strict=True):
+        _, counts = np.unique(
+            np.floor(np.asarray(points.positions)) // stride, axis=0, return_counts=True
+        )
+        np.testing.assert_array_equal(got, np.pad(counts, (0, count - len(counts))))
