@@ -2,7 +2,7 @@
 
 __version__ = "0.1.0"
 
-from jaxsparse import data, models, nn
+from jaxsparse import data, interop, models, nn
 from jaxsparse.errors import BackendError, CapacityError, SparseError
 from jaxsparse.kernels import backend
 from jaxsparse.ops import (
@@ -55,6 +55,7 @@ __all__ = [
     "expand_shard",
     "gather",
     "global_pool",
+    "interop",
     "lookup",
     "max_pool",
     "models",

@@ -3,7 +3,6 @@
 from pathlib import Path
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 from flax import nnx
@@ -18,6 +17,11 @@ def cases(*patterns):
     names = sorted(file.stem for pattern in patterns for file in FOLDER.glob(f"{pattern}.npz"))
     assert names
     return pytest.mark.parametrize("name", names)
+
+
+def rearranged(array, convert):
+    """Applies one of the NumPy converters to a traced array."""
+    return array.ravel()[convert(np.arange(array.size).reshape(array.shape))]
 
 
 class Case(dict):
@@ -42,11 +46,11 @@ class Case(dict):
         return js.TensorField(feats, points[:, 1:], points[:, 0].astype(int), 3)
 
     def kernel(self, stored, window):
-        if self.torchsparse and np.prod(window) % 2 == 0:
-            return stored.reshape(*window, *stored.shape[-2:])
-        axes = len(window)
-        kernel = stored.reshape(*window[::-1], *stored.shape[-2:])
-        return kernel.transpose(*reversed(range(axes)), axes, axes + 1)
+        convert = js.interop.torchsparse_kernel if self.torchsparse else js.interop.minkowski_kernel
+        return rearranged(stored, lambda places: convert(places, window))
+
+    def under(self, prefix):
+        return {key.removeprefix(prefix): self[key] for key in self if key.startswith(prefix)}
 
     def convolve(self, operation, x, kernel, bias=0.0, **options):
         kernel = self.kernel(kernel, self["kernel_size"].tolist())
@@ -59,7 +63,10 @@ class Case(dict):
             if operation is js.conv
             else js.SparseTensor(feats, self["coords"], 3, 2)
         )
-        return operation(x, jnp.moveaxis(weight, 0, -1), *self.window(), **options) + bias
+        return (
+            operation(x, rearranged(weight, js.interop.spconv_kernel), *self.window(), **options)
+            + bias
+        )
 
     def window(self):
         return [self[key].tolist() for key in ("stride", "dilation", "padding")]

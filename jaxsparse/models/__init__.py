@@ -1,6 +1,19 @@
 """Networks for point clouds."""
 
+from jaxsparse.models.fcnn import FCNN, SplatFCNN
+from jaxsparse.models.indoor import MinkUNet14, MinkUNet18, MinkUNet34, MinkUNet34C
 from jaxsparse.models.minkunet import MinkUNet
+from jaxsparse.models.second import VoxelBackbone
 from jaxsparse.models.spvcnn import SPVCNN
 
-__all__ = ["SPVCNN", "MinkUNet"]
+__all__ = [
+    "FCNN",
+    "SPVCNN",
+    "MinkUNet",
+    "MinkUNet14",
+    "MinkUNet18",
+    "MinkUNet34",
+    "MinkUNet34C",
+    "SplatFCNN",
+    "VoxelBackbone",
+]

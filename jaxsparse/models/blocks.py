@@ -12,32 +12,46 @@ from flax.typing import Dtype
 from jaxsparse import nn
 from jaxsparse.models.recompute import recomputed
 from jaxsparse.tensor import SparseTensor, cat
+from jaxsparse.tensor.arguments import PerAxis
 
 
 @dataclasses.dataclass(frozen=True)
 class Parts:
     """Builds layers with the settings that a whole network shares.
 
-    Initial values and batch-norm momentum are those of the published TorchSparse networks.
+    Initial values are the defaults of TorchSparse and MinkowskiEngine.
     """
 
     rngs: nnx.Rngs
     dtype: Dtype | None = None
     remat: bool = False
+    momentum: float = 0.9
+    epsilon: float = 1e-5
 
-    def conv(self, cin: int, cout: int, size: int, strides: int = 1) -> "Normed":
-        layer = nn.Conv(cin, cout, size, strides, use_bias=False, **self._options(fan_axis=-2))
+    def conv(
+        self,
+        cin: int,
+        cout: int,
+        size: PerAxis,
+        strides: PerAxis = 1,
+        padding: PerAxis | None = None,
+    ) -> "Normed":
+        layer = nn.Conv(
+            cin, cout, size, strides, padding=padding, use_bias=False, **self._options(fan_axis=-2)
+        )
         return Normed(layer, self.norm(cout))
 
     def conv_transpose(self, cin: int, cout: int) -> "Normed":
         layer = nn.ConvTranspose(cin, cout, 2, 2, use_bias=False, **self._options(fan_axis=-1))
         return Normed(layer, self.norm(cout))
 
-    def linear(self, cin: int, cout: int) -> nn.Linear:
-        return nn.Linear(cin, cout, **self._options(fan_axis=-2))
+    def linear(self, cin: int, cout: int, use_bias: bool = True) -> nn.Linear:
+        return nn.Linear(cin, cout, use_bias=use_bias, **self._options(fan_axis=-2))
 
     def norm(self, channels: int) -> nn.BatchNorm:
-        return nn.BatchNorm(channels, momentum=0.9, dtype=self.dtype, rngs=self.rngs)
+        return nn.BatchNorm(
+            channels, momentum=self.momentum, epsilon=self.epsilon, dtype=self.dtype, rngs=self.rngs
+        )
 
     def residuals(self, cin: int, cout: int, count: int) -> "nnx.List[Residual]":
         return nnx.List([Residual(cout if i else cin, cout, self) for i in range(count)])

@@ -1,6 +1,6 @@
 """MinkUNet, in the form that Tang et al. (ECCV 2020) trained on SemanticKITTI."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from flax import nnx
 from flax.typing import Dtype
@@ -10,20 +10,45 @@ from jaxsparse.models.blocks import Down, Parts, Up
 from jaxsparse.ops import devoxelize, voxelize
 from jaxsparse.tensor import SparseTensor, TensorField
 
-_CHANNELS = (32, 32, 64, 128, 256, 256, 128, 96, 96)
+CHANNELS: tuple[int, ...] = (32, 32, 64, 128, 256, 256, 128, 96, 96)
+
+
+class Outline(NamedTuple):
+    """The stem's window sizes, the blocks of the stages and ups, and the channels after each."""
+
+    stem: tuple[int, ...] = (3, 3)
+    depths: tuple[int, ...] = (2,) * 8
+    channels: tuple[int, ...] = CHANNELS
 
 
 class UNet(nnx.Module):
-    """The stem, four stages, four ups and classifier that MinkUNet and SPVCNN share."""
+    """The stem, four stages, four ups and classifier that the MinkUNets and SPVCNN share."""
 
-    def __init__(self, in_features: int, num_classes: int, width: float, parts: Parts) -> None:
-        if not 1 <= width * min(_CHANNELS) < float("inf"):
-            raise SparseError(f"width must be at least 1/{min(_CHANNELS)}, not {width}")
-        self.channels = c = tuple(int(width * channels) for channels in _CHANNELS)
-        self.stem = nnx.List([parts.conv(in_features, c[0], 3), parts.conv(c[0], c[0], 3)])
-        self.stages = nnx.List([Down(c[j], c[j + 1], 2, parts) for j in range(4)])
-        self.ups = nnx.List([Up(c[4 + j], c[3 - j], c[5 + j], 2, parts) for j in range(4)])
+    def __init__(
+        self, in_features: int, num_classes: int, width: float, parts: Parts, outline: Outline
+    ) -> None:
+        stem, depths, channels = outline
+        if not 1 <= width * min(channels) < float("inf"):
+            raise SparseError(f"width must be at least 1/{min(channels)}, not {width}")
+        self.channels = c = tuple(int(width * count) for count in channels)
+        self.stem = nnx.List(
+            [parts.conv(c[0] if i else in_features, c[0], size) for i, size in enumerate(stem)]
+        )
+        self.stages = nnx.List([Down(c[j], c[j + 1], depths[j], parts) for j in range(4)])
+        self.ups = nnx.List(
+            [Up(c[4 + j], c[3 - j], c[5 + j], depths[4 + j], parts) for j in range(4)]
+        )
         self.classifier = parts.linear(c[8], num_classes)
+
+    def __call__(self, x: Any) -> Any:
+        """Returns logits in the rows of x. Points are averaged into voxels, and read theirs."""
+        if isinstance(x, TensorField):
+            return devoxelize(self(voxelize(x)), x)
+        stem = self._run_stem(x)
+        *skips, y = stem, *self._run_stages(stem)
+        for up in self.ups:
+            y = up(y, skips.pop())
+        return self.classifier(y)
 
     def _run_stem(self, x: SparseTensor) -> SparseTensor:
         for layer in self.stem:
@@ -56,14 +81,4 @@ class MinkUNet(UNet):
         remat: bool = False,
         rngs: nnx.Rngs,
     ) -> None:
-        super().__init__(in_features, num_classes, width, Parts(rngs, dtype, remat))
-
-    def __call__(self, x: Any) -> Any:
-        """Returns logits in the rows of x. Points are averaged into voxels, and read theirs."""
-        if isinstance(x, TensorField):
-            return devoxelize(self(voxelize(x)), x)
-        stem = self._run_stem(x)
-        *skips, y = stem, *self._run_stages(stem)
-        for up in self.ups:
-            y = up(y, skips.pop())
-        return self.classifier(y)
+        super().__init__(in_features, num_classes, width, Parts(rngs, dtype, remat), Outline())

@@ -12,7 +12,7 @@ from flax.typing import Dtype
 from jaxsparse import nn
 from jaxsparse.kernels.indexing import take_rows
 from jaxsparse.models.blocks import Normed, Parts
-from jaxsparse.models.minkunet import UNet
+from jaxsparse.models.minkunet import Outline, UNet
 from jaxsparse.ops import devoxelize, voxelize
 from jaxsparse.tensor import Fault, SparseTensor, Tensor, TensorField
 from jaxsparse.tensor.base import require_tensor
@@ -37,7 +37,7 @@ class SPVCNN(UNet):
         rngs: nnx.Rngs,
     ) -> None:
         parts = Parts(rngs, dtype, remat)
-        super().__init__(in_features, num_classes, width, parts)
+        super().__init__(in_features, num_classes, width, parts, Outline())
         c = self.channels
         self.point_transforms = nnx.List(
             [

@@ -1,5 +1,6 @@
 """Where a windowed operation puts its output, and which cells each output meets."""
 
+import math
 from typing import Any, NamedTuple
 
 from jaxsparse.errors import SparseError
@@ -66,7 +67,10 @@ def output_grid(grid: Grid, window: Window, transposed: bool, output: Output) ->
         raise SparseError("bounds limits the sites that expand=True makes, and needs it")
     if expand:
         box = None if bounds is None else per_axis(bounds, grid.ndim, "bounds")
-        return Grid.grown(reached(grid.coords, window, transposed, box), stride, grid, capacity)[0]
+        cells = reached(grid.coords, window, transposed, box)
+        if capacity is None and box is not None:
+            capacity = min(len(cells), grid.batch_size * math.prod(box))
+        return Grid.grown(cells, stride, grid, capacity)[0]
     if onto is not None:
         return chosen_grid(onto, grid, stride, capacity)
     if stride == grid.stride:

@@ -12,40 +12,10 @@ from jaxsparse.train import segmentation_loss
 from tests.helpers import assert_close, assert_trees_close, custom_calls, random_tensor
 from tests.test_reference import Case
 
-# From the modules of a spvnas state dict to ours.
-RENAMES = [
-    (r"^stem\.[01]\.", "stem.0."),
-    (r"^stem\.[34]\.", "stem.1."),
-    (r"^stage(\d)\.0\.net\.\d", lambda m: f"stages.{int(m[1]) - 1}.resample"),
-    (r"^stage(\d)\.(\d)", lambda m: f"stages.{int(m[1]) - 1}.blocks.{int(m[2]) - 1}"),
-    (r"^up(\d)\.0\.net\.\d", lambda m: f"ups.{int(m[1]) - 1}.resample"),
-    (r"^up(\d)\.1", lambda m: f"ups.{int(m[1]) - 1}.blocks"),
-    (r"net\.[01]", "first"),
-    (r"net\.[34]", "second"),
-    (r"downsample\.\d", "shortcut"),
-    (r"^classifier\.0", "classifier"),
-    (r"^(point_transforms\.\d)\.0", r"\1.layer"),
-    (r"^(point_transforms\.\d)\.1", r"\1"),
-]
-NORM = {"weight": "scale", "bias": "bias", "running_mean": "mean", "running_var": "var"}
 
-
-def translate(case, prefix):
-    """Returns the arrays under a prefix, by our paths and in our layouts."""
-    arrays = {}
-    for key in (k for k in case if k.startswith(prefix) and not k.endswith("tracked")):
-        path, array = key.removeprefix(prefix), case[key]
-        for pattern, replacement in RENAMES:
-            path = re.sub(pattern, replacement, path)
-        module, name = path.rsplit(".", 1)
-        if name == "kernel":
-            size = round(len(array) ** (1 / 3)) if array.ndim == 3 else 1
-            arrays[f"{module}.layer.kernel"] = case.kernel(array, [size] * 3)
-        elif module.endswith(("layer", "classifier")):
-            arrays[f"{module}.{'kernel' if name == 'weight' else name}"] = array.T
-        else:
-            arrays[f"{module}.norm.{NORM[name]}"] = array
-    return arrays
+def parameters(kind, *sizes, **options):
+    model = nnx.eval_shape(lambda: kind(*sizes, rngs=nnx.Rngs(0), **options))
+    return sum(leaf.size for leaf in jax.tree.leaves(nnx.state(model, nnx.Param)))
 
 
 def by_path(state):
@@ -53,11 +23,19 @@ def by_path(state):
 
 
 def loaded(kind, case, **options):
-    model, arrays = kind(4, 5, width=0.125, rngs=nnx.Rngs(0), **options), translate(case, "state/")
-    for path, variable in by_path(nnx.state(model, (nnx.Param, nnx.BatchStat))).items():
-        assert variable.shape == arrays[path].shape
-        variable[...] = arrays[path]
+    model = kind(4, 5, width=0.125, rngs=nnx.Rngs(0), **options)
+    js.interop.load_torchsparse(model, case.under("state/"))
     return model
+
+
+def stored(model, case, prefix):
+    """Returns the arrays under a prefix, by our paths and in our layouts."""
+    model = nnx.clone(model)
+    js.interop.load_torchsparse(model, case.under("state/") | case.under(prefix))
+    return {
+        path: leaf[...]
+        for path, leaf in by_path(nnx.state(model, (nnx.Param, nnx.BatchStat))).items()
+    }
 
 
 @pytest.mark.parametrize(
@@ -72,8 +50,28 @@ def loaded(kind, case, **options):
     ],
 )
 def test_published_parameter_counts(kind, width, count):
-    model = nnx.eval_shape(lambda: kind(4, 19, width=width, rngs=nnx.Rngs(0)))
-    assert sum(leaf.size for leaf in jax.tree.leaves(nnx.state(model, nnx.Param))) == count
+    assert parameters(kind, 4, 19, width=width) == count
+
+
+@pytest.mark.parametrize(
+    ("name", "variant", "count"),
+    [
+        ("MinkUNet14", None, 11_580_852),
+        ("MinkUNet14", "A", 8_024_500),
+        ("MinkUNet14", "B", 8_961_588),
+        ("MinkUNet14", "C", 11_919_924),
+        ("MinkUNet14", "D", 43_315_764),
+        ("MinkUNet18", None, 21_704_244),
+        ("MinkUNet18", "A", 15_493_172),
+        ("MinkUNet34", "A", 36_607_412),
+        ("MinkUNet34", "B", 36_226_484),
+        ("MinkUNet34C", None, 37_856_052),
+        ("FCNN", None, 21_976_936),
+    ],
+)
+def test_minkowski_engines_parameter_counts(name, variant, count):
+    classes, options = 40 if name == "FCNN" else 20, {"variant": variant} if variant else {}
+    assert parameters(getattr(js.models, name), 3, classes, **options) == count
 
 
 def test_minkunet_matches_torchsparse_on_voxels_and_on_points():
@@ -83,6 +81,20 @@ def test_minkunet_matches_torchsparse_on_voxels_and_on_points():
     points = js.TensorField(x.feats, x.coords[:, 1:] + 0.5, x.batch, 3)
     for logits in nnx.jit(lambda model: (model(x), model(points)))(model):
         assert_close(logits.feats, case["logits"], 1e-4)
+
+
+def test_minkunet_trains_as_in_torchsparse():
+    case = Case("ts_minkunet_train")
+    model, labels = loaded(MinkUNet, case), case["labels"].astype(int)
+
+    def objective(model, x):
+        return segmentation_loss(model(x).feats, np.where(labels == 255, -1, labels))
+
+    loss, grads = nnx.jit(nnx.value_and_grad(objective))(model, case.voxels(case["feats"]))
+    assert_close(loss, case["loss"], 1e-4)
+    expected = stored(model, case, "grad/")
+    for path, grad in by_path(grads).items():
+        assert_close(grad[...], expected[path], 1e-4)
 
 
 def test_spvcnn_matches_torchsparse():
@@ -118,13 +130,13 @@ def test_spvcnn_trains_as_in_torchsparse_and_builds_each_map_once(remat):
     assert custom_calls(compiled, "conv") == 2 * 53 + 39 * remat
 
     assert_trees_close((loss, by_feats), (case["loss"], case["grad_feats"]), 1e-4)
-    expected = translate(case, "grad/")
+    expected = stored(model, case, "grad/")
     for path, grad in by_path(grads).items():
         if re.fullmatch(r"point_transforms\.\d\.layer\.bias", path):  # Batch norm cancels it.
             np.testing.assert_allclose(grad[...], 0, atol=1e-5)
         else:
             assert_close(grad[...], expected[path], 1e-4)
-    after = translate(case, "after/")
+    after = stored(model, case, "after/")
     for path, statistic in by_path(nnx.state(model, nnx.BatchStat)).items():
         if path.endswith("mean"):  # PyTorch's running variance is the unbiased one.
             assert_close(statistic[...], after[path], 1e-4)

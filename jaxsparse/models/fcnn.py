@@ -1,0 +1,104 @@
+"""The shape classifiers of MinkowskiEngine's ModelNet40 example."""
+
+import itertools
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from flax.typing import Dtype
+
+from jaxsparse import nn, ops
+from jaxsparse.errors import SparseError
+from jaxsparse.models.blocks import Normed, Parts
+from jaxsparse.tensor import Grid, SparseTensor, TensorField, cat
+from jaxsparse.tensor.arguments import static_int
+from jaxsparse.tensor.base import T, require_tensor
+
+_HEAD = 512
+
+
+class FCNN(nnx.Module):
+    """Classifies whole clouds. It has 21,976,936 parameters for 3 inputs and 40 classes.
+
+    Args:
+      in_features: the input's channels.
+      num_classes: the output's channels.
+      channels: five widths: on the points, then at strides 2, 8, 32 and 128.
+      embedding: the width that is pooled over each cloud.
+      dropout: the rate in the head.
+      dtype: the type to compute in, such as bfloat16. Parameters and statistics stay float32.
+    """
+
+    def __init__(
+        self,
+        in_features: int,
+        num_classes: int,
+        *,
+        channels: Sequence[int] = (32, 48, 64, 96, 128),
+        embedding: int = 1024,
+        dropout: float = 0.5,
+        dtype: Dtype | None = None,
+        rngs: nnx.Rngs,
+    ) -> None:
+        if len(channels) != 5:
+            raise SparseError(f"channels must be five widths, not {channels}")
+        static_int(embedding, "embedding", 4)
+        parts = Parts(rngs, dtype)
+
+        def dense(cin: int, cout: int) -> Normed:
+            return Normed(parts.linear(cin, cout, use_bias=False), parts.norm(cout))
+
+        self.stem = dense(in_features, channels[0])
+        self.stages = nnx.List(
+            [parts.conv(channels[i], channels[i + 1], 3, strides=2 if i else 1) for i in range(4)]
+        )
+        widths = sum(channels[1:]), embedding // 4, embedding // 2, embedding
+        self.embed = nnx.List([parts.conv(*io, 3, strides=2) for io in itertools.pairwise(widths)])
+        self.head = nnx.List([dense(2 * embedding, _HEAD), dense(_HEAD, _HEAD)])
+        self.dropout = nn.Dropout(dropout, rngs=rngs)
+        self.classifier = parts.linear(_HEAD, num_classes)
+
+    def __call__(self, points: TensorField) -> jax.Array:
+        """Returns logits [batch_size, classes]: zeros for an empty sample, NaN after a fault."""
+        require_tensor(points, TensorField, type(self).__name__)
+        x, scales = self._to_voxels(_leaky(self.stem(points))), []
+        for stage in self.stages:
+            x = ops.max_pool(_leaky(stage(x)), 3, 2)
+            scales.append(self._to_points(x, points))
+        x = ops.voxelize(cat(scales))
+        for layer in self.embed:
+            x = _leaky(layer(x))
+        y = self.dropout(_leaky(self.head[0](_pooled(x))))
+        return self.classifier(_leaky(self.head[1](y))).feats
+
+    def _to_voxels(self, points: TensorField) -> SparseTensor:
+        return ops.voxelize(points)
+
+    def _to_points(self, x: SparseTensor, points: TensorField) -> TensorField:
+        return ops.devoxelize(x, points)
+
+
+class SplatFCNN(FCNN):
+    """`FCNN` that splats its points, and reads the four scales by linear interpolation.
+
+    Those scales take eight rows for each point.
+    """
+
+    def _to_voxels(self, points: TensorField) -> SparseTensor:
+        return ops.splat(points)
+
+    def _to_points(self, x: SparseTensor, points: TensorField) -> TensorField:
+        return ops.devoxelize(x, points, "linear")
+
+
+def _leaky(x: T) -> T:
+    return x.replace(feats=jax.nn.leaky_relu(x.feats, 0.01))
+
+
+def _pooled(x: SparseTensor) -> SparseTensor:
+    """One row for each sample. As a tensor, it keeps empty samples and faults from batch norm."""
+    batch = jnp.where(x.sample_mask, jnp.arange(x.batch_size, dtype=jnp.int32), -1)
+    coords = jnp.stack([batch, jnp.zeros_like(batch)], axis=1)
+    grid = Grid(coords=coords, stride=(1,), batch_size=x.batch_size, fault=x.fault)
+    return SparseTensor(jnp.concatenate([ops.global_pool(x, r) for r in ("max", "mean")], 1), grid)

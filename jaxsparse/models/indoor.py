@@ -1,0 +1,70 @@
+"""MinkUNet14, 18 and 34, as Choy et al. (CVPR 2019) trained them on room scans."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from flax import nnx
+from flax.typing import Dtype
+
+from jaxsparse.models.blocks import Parts
+from jaxsparse.models.minkunet import CHANNELS, Outline, UNet
+from jaxsparse.tensor.arguments import one_of
+
+Widths = tuple[int, ...]
+_SHALLOW = {"A": (128, 128, 96, 96), "B": (128,) * 4, "D": (384,) * 4}
+
+
+class IndoorUNet(UNet):
+    """A `MinkUNet` with a 5x5x5 stem, and other depths and decoder widths.
+
+    The arguments are `MinkUNet`'s, and `variant`, the letter in MinkowskiEngine's class name.
+    """
+
+    depths: ClassVar[Widths]
+    variants: ClassVar[Mapping[str, Widths]]
+
+    def __init__(
+        self,
+        in_features: int,
+        num_classes: int,
+        *,
+        variant: str | None = None,
+        width: float = 1.0,
+        dtype: Dtype | None = None,
+        remat: bool = False,
+        rngs: nnx.Rngs,
+    ) -> None:
+        channels = CHANNELS
+        if variant is not None:
+            one_of(variant, "variant", sorted(self.variants))
+            channels = CHANNELS[:5] + self.variants[variant]
+        parts, outline = Parts(rngs, dtype, remat, 0.98), Outline((5,), self.depths, channels)
+        super().__init__(in_features, num_classes, width, parts, outline)
+
+
+class MinkUNet14(IndoorUNet):
+    """One residual block in each stage and up. Its variants are A to D."""
+
+    depths = (1,) * 8
+    variants: ClassVar = _SHALLOW | {"C": (192, 192, 128, 128)}
+
+
+class MinkUNet18(IndoorUNet):
+    """Two residual blocks in each stage and up. Its variants are A, B and D."""
+
+    depths = (2,) * 8
+    variants: ClassVar = _SHALLOW
+
+
+class MinkUNet34(IndoorUNet):
+    """23 residual blocks. Its variants are A to C, and C is the same as none."""
+
+    depths = (2, 3, 4, 6, 2, 2, 2, 2)
+    variants: ClassVar = {"A": (256, 128, 64, 64), "B": (256, 128, 64, 32), "C": CHANNELS[5:]}
+
+
+class MinkUNet34C(MinkUNet34):
+    """The ScanNet network. It has 37,856,052 parameters for 3 inputs and 20 classes."""
+
+    def __init__(self, in_features: int, num_classes: int, **options: Any) -> None:
+        super().__init__(in_features, num_classes, variant="C", **options)

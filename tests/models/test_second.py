@@ -1,0 +1,78 @@
+import jax
+import numpy as np
+import pytest
+from flax import nnx
+
+import jaxsparse as js
+from jaxsparse.models import VoxelBackbone
+from tests.helpers import assert_close, normal, random_coords
+from tests.models.test_unets import parameters
+
+# OpenPCDet's keys, with each layer's channels, window, strides and padding.
+CUBE = (3, 3, 3)
+LAYERS = {
+    "conv_input": (4, 16, CUBE, 1, 1),
+    "conv1.0": (16, 16, CUBE, 1, 1),
+    **{
+        f"conv{level}.{i}": (cout if i else cin, cout, CUBE, 1 if i else 2, 1 if i else padding)
+        for level, cin, cout, padding in ((2, 16, 32, 1), (3, 32, 64, 1), (4, 64, 64, (0, 1, 1)))
+        for i in range(3)
+    },
+    "conv_out": (64, 128, (3, 1, 1), (2, 1, 1), 0),
+}
+
+
+def dense_backbone(box, kernels):
+    """Dense convolutions, kept to the sites that are occupied or, with strides, reached."""
+    occupied = box.any(axis=-1, keepdims=True)
+    for name, (_, _, window, strides, padding) in LAYERS.items():
+        geometry = np.broadcast_to(strides, 3), [(p, p) for p in np.broadcast_to(padding, 3)]
+        names = {"dimension_numbers": ("NDHWC", "DHWIO", "NDHWC")}
+        if strides != 1:
+            ones = np.ones((*window, 1, 1), np.float32)
+            occupied = jax.lax.conv_general_dilated(1.0 * occupied, ones, *geometry, **names) > 0
+        box = jax.lax.conv_general_dilated(box, kernels[name], *geometry, **names)
+        box = occupied * jax.nn.relu((box - 0.01) / np.sqrt(0.002 + 1e-3) * 0.01 + 0.02)
+    return box
+
+
+def checkpoint(kernels, order):
+    state = {"dense_head.conv_cls.weight": np.ones(3)}
+    for name, kernel in kernels.items():
+        state[f"backbone_3d.{name}.0.weight"] = kernel.transpose(order)
+        for key, value in {"weight": 0.01, "bias": 0.02, "running_mean": 0.01}.items():
+            state[f"backbone_3d.{name}.1.{key}"] = np.full(kernel.shape[-1], value)
+        state[f"backbone_3d.{name}.1.running_var"] = np.full(kernel.shape[-1], 0.002)
+    return {"model_state": state}
+
+
+def test_loaded_weights_give_the_dense_networks_map(rng):
+    kernels = {
+        name: normal(rng, *w, i, o) * (8 / i) ** 0.5 for name, (i, o, w, *_) in LAYERS.items()
+    }
+    coords = random_coords(rng, 200, side=16, padding=0) * [1, 2, 1, 1] + [0, 20, 8, 8]
+    x = js.SparseTensor(normal(rng, 200, 4), coords, 2)
+    expected = np.asarray(dense_backbone(x.dense((41, 16, 24)), kernels))
+    expected = np.stack([expected[:, z, ..., c] for c in range(128) for z in range(2)], axis=-1)
+
+    model, run = VoxelBackbone(4, shape=(41, 16, 24), rngs=nnx.Rngs(0)), nnx.jit(lambda m: m(x))
+    model.eval()
+    for order in ((4, 0, 1, 2, 3), (0, 1, 2, 3, 4), (0, 1, 2, 4, 3)):
+        js.interop.load_spconv(model, checkpoint(kernels, order))
+        assert_close(run(model), expected, 1e-4)
+
+
+def test_sizes():
+    assert parameters(VoxelBackbone, 4) == 711_872
+    with pytest.raises(js.SparseError, match="25 cells"):
+        nnx.eval_shape(lambda: VoxelBackbone(4, shape=(24, 8, 8), rngs=nnx.Rngs(0)))
+
+
+def test_voxel_counts_on_a_real_scan(semantickitti):
+    xyz = js.data.SemanticKITTI(semantickitti, "val")[0].xyz
+    cells = np.floor((xyz - [0, -40, -3]) / [0.05, 0.05, 0.1]).astype(int)[:, ::-1]
+    cells = np.unique(cells[((cells >= 0) & (cells < [40, 1600, 1408])).all(axis=1)], axis=0)
+    x = js.SparseTensor(np.ones((len(cells), 4)), np.pad(cells, ((0, 0), (1, 0))))
+    model, rows = VoxelBackbone(4, rngs=nnx.Rngs(0)), (71_000, 47_000, 21_000, 16_000)
+    counts = nnx.jit(lambda model, x: [y.mask.sum() for y in model.levels(x, rows)])(model, x)
+    assert counts == [42_097, 70_192, 46_058, 20_693, 15_710]
