@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxsparse.errors import SparseError
 from jaxsparse.interop.files import as_numpy
+from jaxsparse.ops.windows import kernel_shape
 from jaxsparse.tensor.arguments import PerAxis, one_of, per_axis
 
 
@@ -16,14 +17,14 @@ def minkowski_kernel(kernel: Any, kernel_size: PerAxis) -> np.ndarray:
 
     For a channelwise kernel [volume, C], pass `kernel[:, None]`.
     """
-    window = _window(kernel_size)
+    window = kernel_shape(kernel_size)
     axes = range(len(window))
     return np.moveaxis(_unfolded(kernel, window[::-1]), axes, axes[::-1])
 
 
 def torchsparse_kernel(kernel: Any, kernel_size: PerAxis) -> np.ndarray:
     """Like `minkowski_kernel`. TorchSparse orders the cells otherwise if their number is even."""
-    window = _window(kernel_size)
+    window = kernel_shape(kernel_size)
     return minkowski_kernel(kernel, window) if math.prod(window) % 2 else _unfolded(kernel, window)
 
 
@@ -44,10 +45,6 @@ def spconv_kernel(weight: Any, *, strides: PerAxis = 1, layout: str = "OSI") -> 
     kernel = np.moveaxis(stored, {"OSI": 0, "SIO": -1, "SOI": -2}[layout], -1)
     pointwise = max(*kernel.shape[:-2], *per_axis(strides, kernel.ndim - 2, "strides")) == 1
     return stored.reshape(kernel.shape) if pointwise and layout == "OSI" else kernel
-
-
-def _window(size: PerAxis) -> tuple[int, ...]:
-    return per_axis(size, np.size(size) if np.ndim(size) else 3, "kernel_size")
 
 
 def _unfolded(kernel: Any, window: Sequence[int]) -> np.ndarray:

@@ -37,6 +37,16 @@ def kernel_map(source: jax.Array, target: jax.Array, window: Window) -> jax.Arra
     return kernel_map_p(source, sort(source), target, sort(target), **window._asdict())
 
 
+def rows_at(source: jax.Array, cells: jax.Array) -> jax.Array:
+    """Returns int32 [M]: the row of `source` that equals each of `cells` [M, 1+D], or -1."""
+    return kernel_map(source, cells, Window.cube(1, source.shape[1] - 1))[0]
+
+
+def target_limit(stride: Any) -> Any:
+    """Returns the furthest target worth following. Beyond it, a site could wrap round."""
+    return (MAX_COORD + MAX_REACH) // stride + 1
+
+
 def invert_map(neighbours: jax.Array, sources: int) -> jax.Array:
     """Returns the map [offsets, sources] that leads back to distinct targets."""
     return invert_map_p(neighbours, sources=sources)
@@ -57,8 +67,7 @@ def _portable(
 
     keys = sort_keys(source[source_order])
     strides = np.array(window.strides, np.int32)
-    bound = (MAX_COORD + MAX_REACH) // strides + 1  # Further out, a site could wrap round.
-    usable = (target[:, 0] >= 0) & (jnp.abs(target[:, 1:]) <= bound).all(axis=1)
+    usable = (target[:, 0] >= 0) & (jnp.abs(target[:, 1:]) <= target_limit(strides)).all(axis=1)
 
     def find(offset: jax.Array) -> jax.Array:
         site = [target[:, 0].astype(jnp.uint32), *(target[:, 1:] * strides + offset).T]

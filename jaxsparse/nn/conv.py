@@ -6,7 +6,6 @@ from types import MappingProxyType
 from typing import Any
 
 import jax.numpy as jnp
-import numpy as np
 from flax import nnx
 from flax.nnx.nn import dtypes
 from flax.typing import Dtype, Initializer, PrecisionLike, PromoteDtypeFn
@@ -14,9 +13,9 @@ from flax.typing import Dtype, Initializer, PrecisionLike, PromoteDtypeFn
 from jaxsparse import ops
 from jaxsparse.errors import SparseError
 from jaxsparse.nn.parameters import apply_with_bias
-from jaxsparse.ops.windows import Target, make_window
+from jaxsparse.ops.windows import Target, kernel_shape, make_window
 from jaxsparse.tensor import SparseTensor
-from jaxsparse.tensor.arguments import PerAxis, per_axis, static_int
+from jaxsparse.tensor.arguments import PerAxis, static_int
 from jaxsparse.tensor.base import require_tensor
 
 _LECUN_NORMAL = nnx.initializers.lecun_normal()
@@ -46,11 +45,11 @@ class _Convolution(nnx.Module):
         kernel_metadata: Mapping[str, Any] = MappingProxyType({}),
         bias_metadata: Mapping[str, Any] = MappingProxyType({}),
     ) -> None:
-        ndim = np.size(kernel_size) if np.ndim(kernel_size) else 3
-        if not 1 <= ndim <= 4:
+        window = kernel_shape(kernel_size)
+        if not 1 <= len(window) <= 4:
             raise SparseError(f"kernel_size must have 1 to 4 axes, not {kernel_size}")
         self.kernel_size, self.strides, self.kernel_dilation, self.padding = make_window(
-            per_axis(kernel_size, ndim, "kernel_size"),
+            window,
             1 if strides is None else strides,
             1 if kernel_dilation is None else kernel_dilation,
             padding,

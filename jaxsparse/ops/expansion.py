@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxsparse.kernels.kernel_map import MAX_COORD, MAX_REACH, Window
+from jaxsparse.kernels.kernel_map import Window, target_limit
 
 Axis = tuple[int, int, int, int]  # A window's cells, stride, dilation and padding on one axis.
 
@@ -32,7 +32,7 @@ def reached(
 
 def _finer(cells: jax.Array, axis: Axis) -> tuple[jax.Array, jax.Array]:
     size, stride, dilation, padding = axis
-    limit = (MAX_COORD + MAX_REACH) // stride + 1  # Further out, a site could wrap round.
+    limit = target_limit(stride)
     offsets = np.arange(size, dtype=np.int32)[:, None] * dilation - padding
     sites = jnp.clip(cells, -limit, limit) * stride + offsets
     return sites, jnp.ones(sites.shape, bool)

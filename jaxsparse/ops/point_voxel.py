@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsparse.kernels.gather_scatter import gather, scatter
-from jaxsparse.kernels.kernel_map import Window, kernel_map
+from jaxsparse.kernels.kernel_map import Window, kernel_map, rows_at
 from jaxsparse.kernels.primitive import accumulator
 from jaxsparse.ops.expansion import reached
 from jaxsparse.ops.gather_scatter import gather_rows, reduce_rows
@@ -99,7 +99,7 @@ def _finest_cells(positions: jax.Array, batch: jax.Array) -> jax.Array:
 
 
 def _rows_of(points: TensorField, grid: Grid) -> jax.Array:
-    return kernel_map(grid.coords, _cells(points, grid.stride), Window.cube(1, grid.ndim))[0]
+    return rows_at(grid.coords, _cells(points, grid.stride))
 
 
 @functools.partial(jax.jit, static_argnums=(3, 4))

@@ -8,12 +8,12 @@ import jax.numpy as jnp
 
 from jaxsparse.errors import SparseError
 from jaxsparse.kernels.indexing import take_rows
-from jaxsparse.kernels.kernel_map import Window, kernel_map
+from jaxsparse.kernels.kernel_map import rows_at
 from jaxsparse.ops.gather_scatter import gather_rows, reduce_rows
 from jaxsparse.tensor import Grid, SparseTensor
 from jaxsparse.tensor.arguments import as_array, as_int32
 from jaxsparse.tensor.base import require_tensor
-from jaxsparse.tensor.grid import first_rows
+from jaxsparse.tensor.grid import first_rows, padded
 
 
 def prune(x: SparseTensor, keep: Any, capacity: int | None = None) -> SparseTensor:
@@ -32,12 +32,11 @@ def prune(x: SparseTensor, keep: Any, capacity: int | None = None) -> SparseTens
         )
     keep &= grid.mask
     if capacity is None:
-        coords = _coords_at(
-            grid.coords, jnp.where(keep, jnp.arange(grid.rows, dtype=jnp.int32), -1)
-        )
+        coords = padded(grid.coords, keep)
         return SparseTensor.on(x.feats, dataclasses.replace(grid, coords=coords))
     rows, fault = first_rows(keep, capacity, grid.stride)
-    grid = dataclasses.replace(grid, coords=_coords_at(grid.coords, rows)).with_fault(fault)
+    coords = padded(take_rows(grid.coords, rows), rows >= 0)
+    grid = dataclasses.replace(grid, coords=coords).with_fault(fault)
     return SparseTensor.on_masked(gather_rows(x.feats, rows), grid)
 
 
@@ -67,11 +66,4 @@ def lookup(x: SparseTensor, coords: Any) -> jax.Array:
         raise SparseError(
             f"coords must be [..., {1 + grid.ndim}], the batch index first; got {coords.shape}"
         )
-    found = kernel_map(grid.coords, coords.reshape(-1, 1 + grid.ndim), Window.cube(1, grid.ndim))
-    return found.reshape(coords.shape[:-1])
-
-
-def _coords_at(coords: jax.Array, rows: jax.Array) -> jax.Array:
-    """Returns `coords[rows]`, with padding where a row is -1."""
-    taken = take_rows(coords, rows)
-    return taken.at[:, 0].set(jnp.where(rows >= 0, taken[:, 0], -1))
+    return rows_at(grid.coords, coords.reshape(-1, 1 + grid.ndim)).reshape(coords.shape[:-1])

@@ -3,6 +3,8 @@
 import math
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from jaxsparse.errors import SparseError
 from jaxsparse.kernels.kernel_map import MAX_REACH, Window
 from jaxsparse.ops.expansion import reached
@@ -22,6 +24,11 @@ class Output(NamedTuple):
     expand: bool
     bounds: PerAxis | None
     capacity: int | None
+
+
+def kernel_shape(size: PerAxis) -> tuple[int, ...]:
+    """Returns a `kernel_size` as a tuple. An int is a 3-D cube."""
+    return per_axis(size, np.size(size) if np.ndim(size) else 3, "kernel_size")
 
 
 def make_window(

@@ -11,7 +11,7 @@ from jaxsparse.errors import SparseError
 from jaxsparse.kernels.indexing import take_rows
 from jaxsparse.kernels.kernel_map import MAX_COORD
 from jaxsparse.tensor.arguments import PerAxis, as_array, as_float, per_axis
-from jaxsparse.tensor.grid import Grid, first_rows
+from jaxsparse.tensor.grid import Grid, first_rows, padded
 
 
 def to_dense(feats: jax.Array, grid: Grid, shape: PerAxis, origin: PerAxis) -> jax.Array:
@@ -46,6 +46,5 @@ def from_dense(array: Any, capacity: int | None) -> tuple[jax.Array, Grid]:
     capacity = len(feats) if capacity is None else capacity
     rows, fault = first_rows((feats != 0).any(axis=1), capacity, stride)
     coords = jnp.stack(jnp.unravel_index(rows.clip(0), box), axis=1).astype(jnp.int32)
-    coords = coords.at[:, 0].set(jnp.where(rows >= 0, coords[:, 0], -1))
-    grid = Grid(coords=coords, stride=stride, batch_size=len(array), fault=fault)
+    grid = Grid(coords=padded(coords, rows >= 0), stride=stride, batch_size=len(array), fault=fault)
     return take_rows(feats, rows), grid

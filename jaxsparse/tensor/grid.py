@@ -112,6 +112,11 @@ def coarsen(coords: jax.Array, factor: Stride) -> jax.Array:
     return coords // np.array((1, *factor), np.int32)
 
 
+def padded(coords: jax.Array, live: jax.Array) -> jax.Array:
+    """Returns coords with (-1, 0, ...) in the rows that are not live."""
+    return jnp.where(live[:, None], coords, -np.eye(1, coords.shape[1], dtype=np.int32))
+
+
 def first_rows(chosen: jax.Array, capacity: int, stride: Stride) -> tuple[jax.Array, Fault]:
     """Returns int32 [capacity]: the chosen rows in order, then -1. More are an overflow."""
     capacity = static_int(capacity, "capacity")
