@@ -1,11 +1,16 @@
 """A point cloud on the host."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from jaxsparse.errors import SparseError
+
+
+class _KeptNames(tuple[str, ...]):
+    """Names that a cloud already had: `dataclasses.replace` passes them on with new features."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False, init=False)
@@ -16,13 +21,22 @@ class PointCloud:
       xyz: float64 [N, 3].
       features: [N, C] or None. A vector [N] becomes one channel.
       labels: integers: [N], or a scalar for the whole cloud, or None. -1 means "ignore".
+      feature_names: one name for each channel, or None. `dataclasses.replace` with another
+        number of channels leaves None.
     """
 
     xyz: np.ndarray
     features: np.ndarray | None = None
     labels: np.ndarray | None = None
+    feature_names: tuple[str, ...] | None = None
 
-    def __init__(self, xyz: Any, features: Any = None, labels: Any = None) -> None:
+    def __init__(
+        self,
+        xyz: Any,
+        features: Any = None,
+        labels: Any = None,
+        feature_names: Sequence[str] | None = None,
+    ) -> None:
         xyz = np.asarray(xyz, np.float64)
         if xyz.ndim != 2 or xyz.shape[1] != 3:
             raise SparseError(f"xyz must be [N, 3]; got shape {xyz.shape}")
@@ -35,6 +49,7 @@ class PointCloud:
             labels = as_labels(labels, len(xyz))
         for name, value in (("xyz", xyz), ("features", features), ("labels", labels)):
             object.__setattr__(self, name, value)
+        object.__setattr__(self, "feature_names", _as_names(feature_names, features))
 
     def __len__(self) -> int:
         return len(self.xyz)
@@ -43,7 +58,7 @@ class PointCloud:
         """Returns the points that an index array, a mask or a slice picks."""
         features = None if self.features is None else self.features[rows]
         labels = self.labels if self.labels is None or self.labels.ndim == 0 else self.labels[rows]
-        return PointCloud(self.xyz[rows], features, labels)
+        return PointCloud(self.xyz[rows], features, labels, self.feature_names)
 
     def finite(self) -> "PointCloud":
         """Returns the points whose three coordinates are finite."""
@@ -60,3 +75,13 @@ def as_labels(labels: Any, points: int) -> np.ndarray:
     if array.shape not in ((), (points,)):
         raise SparseError(f"labels must be [{points}] or a scalar; got shape {array.shape}")
     return array
+
+
+def _as_names(names: Sequence[str] | None, features: np.ndarray | None) -> _KeptNames | None:
+    channels = 0 if features is None else features.shape[1]
+    if names is None or (isinstance(names, _KeptNames) and len(names) != channels):
+        return None
+    kept = _KeptNames([names] if isinstance(names, str) else names)
+    if len(kept) != channels or not all(isinstance(name, str) for name in kept):
+        raise SparseError(f"feature_names must be {channels} strings, one a channel; got {names}")
+    return kept or None

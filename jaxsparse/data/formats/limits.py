@@ -1,0 +1,26 @@
+"""What a header may claim. A claim is checked before memory is reserved for it."""
+
+from jaxsparse.errors import SparseError
+
+MAX_POINTS = 2**31 - 1
+MAX_COLUMNS = 2**16
+MAX_HEADER_LINES = 100_000
+
+
+def check_points(points: int) -> None:
+    if points > MAX_POINTS:
+        raise SparseError(f"the header claims {points:,} points; the limit is {MAX_POINTS:,}")
+
+
+def check_columns(columns: int) -> None:
+    if columns > MAX_COLUMNS:
+        raise SparseError(f"a point has {columns:,} values; the limit is {MAX_COLUMNS:,}")
+
+
+def check_bytes(claim: str, needed: int, present: int) -> None:
+    """Refuses a file that has too few bytes for `claim`, such as "12 points"."""
+    if needed > present:
+        raise SparseError(
+            f"the file is cut short, or its header is wrong: {claim} need {needed:,} bytes, "
+            f"and {max(present, 0):,} are there"
+        )

@@ -1,0 +1,164 @@
+"""The Point Cloud Library's PCD files: ascii, binary and binary_compressed."""
+
+import dataclasses
+import struct
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+
+from jaxsparse.data.cloud import PointCloud
+from jaxsparse.data.formats.columns import Column, assemble
+from jaxsparse.data.formats.limits import check_bytes, check_columns, check_points
+from jaxsparse.data.formats.optional import needed
+from jaxsparse.data.formats.rows import Rows, count, decode, header_lines
+from jaxsparse.errors import SparseError
+
+_KEYS = ("VERSION", "FIELDS", "SIZE", "TYPE", "COUNT", "WIDTH", "HEIGHT", "VIEWPOINT", "POINTS")
+_TYPES = ("f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8")
+_CHANNELS = {"rgb": ("red", "green", "blue"), "rgba": ("red", "green", "blue", "alpha")}
+_SHIFTS = {"blue": 0, "green": 8, "red": 16, "alpha": 24}
+_LZF_RATIO = 88  # At best, three bytes of LZF stand for 264.
+
+Header = dict[str, tuple[int, list[str]]]  # The line and the values of each key.
+
+
+@dataclasses.dataclass(frozen=True)
+class _Field:
+    name: str
+    dtype: np.dtype
+    count: int
+
+    @property
+    def size(self) -> int:
+        return self.dtype.itemsize * self.count
+
+
+def read(path: Path) -> PointCloud:
+    with path.open("rb") as file:
+        header = _header(file)
+        body = file.read()
+    fields, points = _fields(header), _points(header)
+    line, words = header["DATA"]
+    match " ".join(words).lower():
+        case "ascii":
+            arrays = _ascii(Rows.of(decode(body), line + 1), fields, points)
+        case "binary":
+            arrays = _binary(body, fields, points)
+        case "binary_compressed":
+            arrays = _compressed(body, fields, points)
+        case other:
+            raise SparseError(
+                f"line {line}: DATA must be ascii, binary or binary_compressed, not {other[:40]!r}"
+            )
+    return assemble(c for pair in zip(fields, arrays, strict=True) for c in _columns(*pair))
+
+
+def _header(file: BinaryIO) -> Header:
+    header: Header = {}
+    for line, (word, *values) in header_lines(file):
+        key = "FIELDS" if word.upper() == "COLUMNS" else word.upper()
+        if key.startswith("#"):
+            continue
+        if key not in (*_KEYS, "DATA") or key in header:
+            raise SparseError(f"line {line}: {word[:40]!r} does not belong in a PCD header here")
+        header[key] = line, values
+        if key == "DATA":
+            return header
+    raise SparseError("the file is cut short, or is no PCD file: its header has no DATA line")
+
+
+def _fields(header: Header) -> list[_Field]:
+    line, names = header.get("FIELDS", (0, []))
+    if not names:
+        raise SparseError("the header names no FIELDS")
+    entries = []
+    for key, default in (("TYPE", "F"), ("SIZE", "4"), ("COUNT", "1")):
+        line, values = header.get(key, (line, [default] * len(names)))
+        if len(values) != len(names):
+            raise SparseError(
+                f"line {line}: {key} has {len(values)} values for {len(names)} FIELDS"
+            )
+        entries.append(values)
+    fields = []
+    for name, kind, size, repeats in zip(names, *entries, strict=True):
+        if (code := kind.lower() + size) not in _TYPES:
+            raise SparseError(f"the field {name} cannot have TYPE {kind} and SIZE {size}")
+        fields.append(_Field(name, np.dtype("<" + code), count(repeats, line)))
+        if not fields[-1].count:
+            raise SparseError(f"line {line}: the field {name} has a COUNT of 0")
+    check_columns(sum(field.count for field in fields))
+    return fields
+
+
+def _points(header: Header) -> int:
+    counts = {
+        key: count(" ".join(header[key][1]), header[key][0])
+        for key in ("WIDTH", "HEIGHT", "POINTS")
+        if key in header
+    }
+    if "WIDTH" not in counts and "POINTS" not in counts:
+        raise SparseError("the header has neither POINTS nor WIDTH")
+    grid = counts.get("WIDTH", 0) * counts.get("HEIGHT", 1)
+    points = counts.get("POINTS", grid)
+    if grid and grid != points:
+        raise SparseError(f"the header has {points:,} POINTS, but WIDTH times HEIGHT is {grid:,}")
+    check_points(points)
+    return points
+
+
+def _ascii(rows: Rows, fields: list[_Field], points: int) -> list[np.ndarray]:
+    rows.expect(points, f"{points:,} points")
+    ends = np.cumsum([field.count for field in fields])
+    return np.split(rows.table(int(ends[-1])), ends[:-1], axis=1)
+
+
+def _binary(body: bytes, fields: list[_Field], points: int) -> list[np.ndarray]:
+    record = np.dtype([(str(i), field.dtype, (field.count,)) for i, field in enumerate(fields)])
+    check_bytes(f"{points:,} points", points * record.itemsize, len(body))
+    records = np.frombuffer(body, record, points)  # PCL pads its files after the last point.
+    return [records[str(i)] for i in range(len(fields))]
+
+
+def _compressed(body: bytes, fields: list[_Field], points: int) -> list[np.ndarray]:
+    """Reads one block of LZF, which holds all of the first field, then all of the next."""
+    data = _decompress(body, points * sum(field.size for field in fields)) if points else b""
+    arrays, start = [], 0
+    for field in fields:
+        values = np.frombuffer(data, field.dtype, points * field.count, start)
+        arrays.append(values.reshape(points, field.count))
+        start += values.nbytes
+    return arrays
+
+
+def _decompress(body: bytes, size: int) -> bytes:
+    check_bytes("the sizes of the compressed points", 8, len(body))
+    packed, unpacked = struct.unpack_from("<II", body)
+    check_bytes("the compressed points", packed, len(body) - 8)
+    if unpacked != size or size > packed * _LZF_RATIO:
+        raise SparseError(
+            f"the header's points need {size:,} bytes, but the file has {packed:,} compressed "
+            f"bytes that claim to hold {unpacked:,}"
+        )
+    lzf = needed("lzf")
+    try:
+        data = lzf.decompress(body[8 : 8 + packed], size)
+    except (ValueError, RuntimeError):
+        data = None
+    if data is None or len(data) != size:
+        raise SparseError("the compressed points are damaged")
+    return data
+
+
+def _columns(field: _Field, values: np.ndarray) -> Iterator[Column]:
+    """Yields a field's columns: none for padding, and one for each byte of a packed colour."""
+    if field.name.lower() in _CHANNELS and field.count == 1 and field.dtype.itemsize == 4:
+        if field.dtype.kind == "f":
+            bits = values.astype("<f4").view("<u4")
+        else:
+            bits = values.astype(np.int64)
+        for channel in _CHANNELS[field.name.lower()]:
+            yield channel, (bits >> _SHIFTS[channel]).astype(np.uint8)
+    elif field.name != "_":
+        yield field.name, values

@@ -1,0 +1,110 @@
+"""Rows of numbers in text, parsed in bulk, with the line number of whatever is wrong."""
+
+import dataclasses
+import io
+import itertools
+import re
+from collections.abc import Iterator, Sequence
+from typing import BinaryIO
+
+import numpy as np
+
+from jaxsparse.data.formats.limits import MAX_HEADER_LINES
+from jaxsparse.errors import SparseError
+
+_NUMBER = re.compile(r"[-+]?((\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?|nan|inf(inity)?)", re.I | re.A)
+_BLOCK = 50_000  # Rows parsed at a time, and so the most that are searched for a mistake.
+
+
+def is_number(cell: str) -> bool:
+    return _NUMBER.fullmatch(cell) is not None
+
+
+def decode(data: bytes) -> str:
+    return io.TextIOWrapper(io.BytesIO(data), "utf-8-sig", "replace").read()
+
+
+def count(word: str, line: int) -> int:
+    """Returns a header's count of something."""
+    if not re.fullmatch("[0-9]{1,20}", word):
+        raise SparseError(f"line {line}: {word[:40]!r} is not a count")
+    return int(word)
+
+
+def header_lines(file: BinaryIO) -> Iterator[tuple[int, list[str]]]:
+    """Yields the number and words of each line that has any, and reads no further than that."""
+    for number, line in enumerate(itertools.islice(file, MAX_HEADER_LINES), 1):
+        text = line.decode("utf-8-sig", "replace")
+        check_text(text, number)
+        if words := text.split():
+            yield number, words
+
+
+def check_text(line: str, number: int) -> None:
+    if "\0" in line:
+        raise SparseError(f"line {number} is not UTF-8 text: it is UTF-16, or binary data")
+
+
+@dataclasses.dataclass(frozen=True)
+class Rows:
+    """Lines of text that are not blank, and their numbers in the file."""
+
+    lines: list[str]
+    numbers: np.ndarray
+
+    @classmethod
+    def of(cls, text: str, first_line: int = 1) -> "Rows":
+        lines = text.split("\n")
+        rows = cls(lines, np.arange(len(lines)) + first_line)
+        return rows.where([bool(line.strip()) for line in lines])
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def __getitem__(self, part: slice) -> "Rows":
+        return Rows(self.lines[part], self.numbers[part])
+
+    def where(self, keep: Sequence[bool] | np.ndarray) -> "Rows":
+        return Rows(list(itertools.compress(self.lines, keep)), self.numbers[np.array(keep, bool)])
+
+    def error(self, row: int, problem: str) -> SparseError:
+        return SparseError(f"line {self.numbers[row]}: {problem}")
+
+    def expect(self, rows: int, claim: str) -> None:
+        """Refuses any other number of rows than the header's `claim` needs."""
+        if len(self) < rows:
+            raise SparseError(
+                f"the file is cut short, or its header is wrong: {claim} need {rows:,} lines, "
+                f"and {len(self):,} are there"
+            )
+        if len(self) > rows:
+            raise self.error(rows, f"the file goes on after the {claim} that its header counts")
+
+    def table(self, width: int, *, separator: str | None = None, exact: bool = True) -> np.ndarray:
+        """Returns float64 [rows, width]. Unless `exact`, rows may have more, which is ignored."""
+        blocks = (self[start : start + _BLOCK] for start in range(0, len(self), _BLOCK))
+        tables = [block._parse(width, separator, exact) for block in blocks]
+        return np.concatenate([np.empty((0, width)), *tables])
+
+    def _parse(self, width: int, separator: str | None, exact: bool) -> np.ndarray:
+        columns = None if exact else range(width)
+        try:
+            table = np.loadtxt(
+                self.lines, delimiter=separator, comments=None, usecols=columns, ndmin=2
+            )
+        except ValueError:
+            raise self._first_mistake(width, separator, exact) from None
+        if table.shape != (len(self), width):
+            raise self._first_mistake(width, separator, exact)
+        return table
+
+    def _first_mistake(self, width: int, separator: str | None, exact: bool) -> SparseError:
+        for row, line in enumerate(self.lines):
+            cells = [cell.strip() for cell in line.split(separator)]
+            for cell in cells[:width]:
+                if not is_number(cell):
+                    hint = ": write 1234.5, with spaces between values" if "," in cell else ""
+                    return self.error(row, f"{cell[:40]!r} is not a number{hint}")
+            if len(cells) < width or (exact and len(cells) > width):
+                return self.error(row, f"expected {width} values, and found {len(cells)}")
+        return self.error(0, "the rows from here on are not a table of numbers")
