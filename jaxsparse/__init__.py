@@ -6,13 +6,16 @@ from jaxsparse import data, interop, models, nn
 from jaxsparse.errors import BackendError, CapacityError, SparseError
 from jaxsparse.kernels import backend
 from jaxsparse.ops import (
+    Padded,
     avg_pool,
     broadcast,
     conv,
     conv_transpose,
     devoxelize,
+    from_padded,
     gather,
     global_pool,
+    knn,
     lookup,
     max_pool,
     moments,
@@ -21,7 +24,9 @@ from jaxsparse.ops import (
     scatter,
     splat,
     sum_pool,
+    to_padded,
     union,
+    unpool,
     voxelize,
 )
 from jaxsparse.tensor import (
@@ -31,6 +36,7 @@ from jaxsparse.tensor import (
     TensorField,
     cat,
     check,
+    count_voxels,
     expand_shard,
     squeeze_shard,
 )
@@ -40,6 +46,7 @@ __all__ = [
     "CapacityError",
     "Fault",
     "Grid",
+    "Padded",
     "SparseError",
     "SparseTensor",
     "TensorField",
@@ -50,12 +57,15 @@ __all__ = [
     "check",
     "conv",
     "conv_transpose",
+    "count_voxels",
     "data",
     "devoxelize",
     "expand_shard",
+    "from_padded",
     "gather",
     "global_pool",
     "interop",
+    "knn",
     "lookup",
     "max_pool",
     "models",
@@ -67,6 +77,8 @@ __all__ = [
     "splat",
     "squeeze_shard",
     "sum_pool",
+    "to_padded",
     "union",
+    "unpool",
     "voxelize",
 ]

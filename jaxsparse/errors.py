@@ -9,7 +9,8 @@ class CapacityError(SparseError):
     """A new voxel set has more voxels than the rows reserved for it.
 
     Attributes:
-      stride: the stride of the voxel set, one entry an axis.
+      stride: the stride of the voxel set, one entry an axis. Empty if it is a sample of
+        `to_padded` that has too few rows.
       needed: the rows that it needs.
     """
 
@@ -19,11 +20,14 @@ class CapacityError(SparseError):
         self.needed = needed
 
     def __str__(self) -> str:
+        if not self.stride:
+            return f"a sample has {self.needed} rows: pass rows={self.needed} or more to to_padded."
         key = self.stride[0] if len(set(self.stride)) == 1 else self.stride
         return (
             f"the voxels at stride {key} need {self.needed} rows, which is over their capacity. "
             f"Pass capacity={self.needed} or more to the operation, or reserve the rows on its "
-            f"input: x.with_capacities({{{key}: {self.needed}}})."
+            f"input: x.with_capacities({{{key}: {self.needed}}}). Where there are new sites (from "
+            "expand=True, splat or union), plan the rows with CapacityPlan.grow_for."
         )
 
 

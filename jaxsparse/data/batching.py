@@ -138,7 +138,9 @@ def assemble(
         fault=Fault(np.tile(Fault().state, (count, 1))),
     ).with_capacities(plan.voxels)
     result = Batch(
-        TensorField.unchecked(feats, points), None if label_axes is None else labels, origin
+        TensorField.unchecked(feats, plan.apply(points)),
+        None if label_axes is None else labels,
+        origin,
     )
     return jax.tree.map(lambda leaf: leaf[0], result) if shards is None else result
 

@@ -2,10 +2,14 @@
 
 import dataclasses
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
 
 from jaxsparse.errors import SparseError
+from jaxsparse.tensor import count_voxels
+from jaxsparse.tensor.layout import Layout, Stride, map_layouts
 
+Tree = TypeVar("Tree")
 STRIDES = (1, 2, 4, 8, 16, 32, 64, 128)
 
 
@@ -18,11 +22,13 @@ class CapacityPlan:
       voxels: the rows of the voxels at each stride.
       headroom: the share of rows to spare when growing. More means fewer compilations, and more
         padding.
+      counted: the rows that `grow_for` has found, for each generation of sites.
     """
 
     points: int = 0
     voxels: dict[int, int] = dataclasses.field(default_factory=dict)
     headroom: float = 0.1
+    counted: list[dict[Stride, int]] = dataclasses.field(default_factory=list)
 
     def __post_init__(self) -> None:
         if not 0 <= self.headroom < math.inf:
@@ -39,6 +45,36 @@ class CapacityPlan:
         for stride, count in voxels.items():
             rows = min(self._rows_for(count), self.points)
             self.voxels[stride] = max(self.voxels.get(stride, 0), rows, count)
+
+    def grow_for(self, function: Callable[[Any], Any], x: Any) -> bool:
+        """Makes room for every voxel set in `function(x)`, and says whether that took more rows.
+
+        It is for the sets that `collate` cannot count, such as those after `splat` or
+        `expand=True`. The arguments are those of `js.count_voxels`.
+        """
+        counts = count_voxels(function, x)
+        self.counted += [{} for _ in counts[len(self.counted) :]]
+        sets = [
+            (rows, stride, count)
+            for rows, generation in zip(self.counted, counts, strict=False)
+            for stride, count in generation.items()
+        ]
+        if all(count <= rows.get(stride, -1) for rows, stride, count in sets):
+            return False
+        for rows, stride, count in sets:
+            rows[stride] = max(rows.get(stride, 0), self._rows_for(count))
+        return True
+
+    def apply(self, x: Tree) -> Tree:
+        """Gives the tensors in a pytree the rows that `grow_for` has found. `collate` does too."""
+
+        def roomy(layout: Layout) -> Layout:
+            own, (first, *later) = layout.capacities, self.counted or [{}]
+            return layout.with_capacities(
+                {stride: max(rows, own.get(stride, 0)) for stride, rows in first.items()}, *later
+            )
+
+        return map_layouts(roomy, x)
 
     def _rows_for(self, count: int) -> int:
         # Small counts vary more in proportion, and their padding costs little.

@@ -82,7 +82,7 @@ class FCNN(nnx.Module):
 class SplatFCNN(FCNN):
     """`FCNN` that splats its points, and reads the four scales by linear interpolation.
 
-    Those scales take eight rows for each point.
+    Without planned capacities (`CapacityPlan.grow_for`), those take eight rows for each point.
     """
 
     def _to_voxels(self, points: TensorField) -> SparseTensor:

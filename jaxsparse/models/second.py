@@ -56,34 +56,28 @@ class VoxelBackbone(nnx.Module):
             raise SparseError(f"shape must have at least 25 cells along z, unlike {shapes[0]}")
         self.shapes = tuple(shapes[1:])
 
-    def __call__(self, x: SparseTensor, capacities: Sequence[int] | None = None) -> jax.Array:
-        """Returns [batch_size, y / 8, x / 8, 128 * Z]: each channel at each of the Z heights left.
+    def __call__(self, x: SparseTensor) -> jax.Array:
+        """Returns [batch_size, y / 8, x / 8, 128 * Z]: each channel at the Z heights left."""
+        return self.fold(self.levels(x)[-1])
 
-        The arguments are those of `levels`.
-        """
-        box = jnp.moveaxis(self.levels(x, capacities)[-1].dense(self.shapes[-1]), 1, -1)
-        return box.reshape(*box.shape[:3], -1)
-
-    def levels(
-        self, x: SparseTensor, capacities: Sequence[int] | None = None
-    ) -> list[SparseTensor]:
+    def levels(self, x: SparseTensor) -> list[SparseTensor]:
         """Returns the features after the stem and after each of the four stages.
 
-        Args:
-          x: voxels within `shape`.
-          capacities: the rows of each stage. Without them it takes as many as can be needed, which
-            for a LiDAR scan is some 30 times too many.
+        x holds voxels within `shape`. Every stage makes new sites, so plan its capacities
+        (`CapacityPlan.grow_for`): without, a LiDAR scan takes some 30 times too many rows.
         """
         require_tensor(x, SparseTensor, "VoxelBackbone")
-        if capacities is not None and len(capacities) != len(_STAGES):
-            raise SparseError(f"capacities must be the rows of four stages, not {capacities}")
         for layer in self.stem:
             x = layer(x, relu=True)
         levels = [x]
-        for i, (first, *rest) in enumerate(self.stages):
-            capacity = None if capacities is None else capacities[i]
-            x = first(x, relu=True, expand=True, bounds=self.shapes[i], capacity=capacity)
+        for shape, (first, *rest) in zip(self.shapes, self.stages, strict=True):
+            x = first(x, relu=True, expand=True, bounds=shape)
             for layer in rest:
                 x = layer(x, relu=True)
             levels.append(x)
         return levels
+
+    def fold(self, last: SparseTensor) -> jax.Array:
+        """Returns the bird's-eye map of the last of `levels`."""
+        box = jnp.moveaxis(last.dense(self.shapes[-1]), 1, -1)
+        return box.reshape(*box.shape[:3], -1)

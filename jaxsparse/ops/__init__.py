@@ -2,20 +2,25 @@
 
 from jaxsparse.ops.conv import conv, conv_transpose
 from jaxsparse.ops.gather_scatter import gather, scatter
+from jaxsparse.ops.knn import knn
 from jaxsparse.ops.norm import moments
+from jaxsparse.ops.padded import Padded, from_padded, to_padded
 from jaxsparse.ops.point_voxel import devoxelize, splat, voxelize
-from jaxsparse.ops.pool import avg_pool, broadcast, global_pool, max_pool, sum_pool
+from jaxsparse.ops.pool import avg_pool, broadcast, global_pool, max_pool, sum_pool, unpool
 from jaxsparse.ops.remat import save_maps
 from jaxsparse.ops.sets import lookup, prune, union
 
 __all__ = [
+    "Padded",
     "avg_pool",
     "broadcast",
     "conv",
     "conv_transpose",
     "devoxelize",
+    "from_padded",
     "gather",
     "global_pool",
+    "knn",
     "lookup",
     "max_pool",
     "moments",
@@ -24,6 +29,8 @@ __all__ = [
     "scatter",
     "splat",
     "sum_pool",
+    "to_padded",
     "union",
+    "unpool",
     "voxelize",
 ]

@@ -53,7 +53,8 @@ def splat(points: TensorField, capacity: int | None = None) -> SparseTensor:
     """Shares each point's features among the 2^D voxels around it, and adds the shares.
 
     It is the transpose of `devoxelize` with "linear", at stride 1. Every corner gets a voxel, even
-    for a share of zero. The default `capacity` is 2^D rows for each point, which always suffices.
+    for a share of zero. The default `capacity` is the planned one, or else 2^D rows for each
+    point, which always suffices.
     """
     layout = require_tensor(points, TensorField, "splat").layout
     stride, feats = (1,) * layout.ndim, as_float(points.feats)

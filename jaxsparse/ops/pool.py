@@ -1,4 +1,4 @@
-"""Pooling over a window or a whole sample, and the way back from a sample to its rows."""
+"""Pooling over a window or a whole sample, and the ways back."""
 
 import functools
 from typing import Any
@@ -65,6 +65,28 @@ def sum_pool(
     return _pool("sum", x, window_shape, strides, padding, Output(onto, expand, bounds, capacity))
 
 
+def unpool(
+    x: SparseTensor,
+    window_shape: PerAxis,
+    strides: PerAxis = 2,
+    padding: PerAxis | None = None,
+    onto: Target | None = None,
+    capacity: int | None = None,
+    *,
+    reduce: str = "sum",
+    expand: bool = False,
+    bounds: PerAxis | None = None,
+) -> SparseTensor:
+    """Copies each voxel to the finer voxels in its window: the transpose of `sum_pool`.
+
+    Where windows overlap, a voxel gets the "sum" or the "mean" of the copies, and 0 where there is
+    none. The other arguments are those of `conv_transpose`.
+    """
+    one_of(reduce, "reduce", ("sum", "mean"))
+    kind, output = "avg" if reduce == "mean" else "sum", Output(onto, expand, bounds, capacity)
+    return _pool(kind, x, window_shape, strides, padding, output, transposed=True)
+
+
 def global_pool(x: Tensor[Any], reduce: str = "mean") -> jax.Array:
     """Returns [batch_size, C]: the "mean", "max" or "sum" of each sample's voxels or points.
 
@@ -93,19 +115,29 @@ def _pool(
     strides: PerAxis,
     padding: PerAxis | None,
     output: Output,
+    transposed: bool = False,
 ) -> SparseTensor:
-    require_tensor(x, SparseTensor, f"{kind}_pool", " js.voxelize turns points into voxels.")
+    name = "unpool" if transposed else f"{kind}_pool"
+    require_tensor(x, SparseTensor, name, " js.voxelize turns points into voxels.")
     window = make_window(per_axis(shape, x.grid.ndim, "window_shape"), strides, 1, padding)
-    grid = output_grid(x.grid, window, False, output)
-    feats = _reduce_windows(as_float(x.feats), x.coords, grid.coords, window, kind)
+    grid = output_grid(x.grid, window, transposed, output)
+    feats = _reduce_windows(as_float(x.feats), x.coords, grid.coords, window, kind, transposed)
     return SparseTensor.on_masked(feats, grid)
 
 
-@functools.partial(jax.jit, static_argnums=(3, 4))
+@functools.partial(jax.jit, static_argnums=(3, 4, 5))
 def _reduce_windows(
-    feats: jax.Array, source: jax.Array, target: jax.Array, window: Window, kind: str
+    feats: jax.Array,
+    source: jax.Array,
+    target: jax.Array,
+    window: Window,
+    kind: str,
+    transposed: bool,
 ) -> jax.Array:
-    neighbours = kernel_map(source, target, window)
+    if transposed:
+        neighbours = invert_map(kernel_map(target, source, window), len(target))
+    else:
+        neighbours = kernel_map(source, target, window)
     if kind == "max":
         return greatest_rows(feats, invert_map(neighbours, len(source)), len(target))
     weights = (neighbours >= 0).astype(accumulator(feats.dtype))

@@ -43,7 +43,8 @@ def prune(x: SparseTensor, keep: Any, capacity: int | None = None) -> SparseTens
 def union(x: SparseTensor, y: SparseTensor, capacity: int | None = None) -> SparseTensor:
     """Returns the voxels of either tensor, sorted, with the features added where both have one.
 
-    The default `capacity` is the rows of both together, which always suffices.
+    The default `capacity` is the one planned on x, or else the rows of both together, which
+    always suffices.
     """
     a, b = (require_tensor(each, SparseTensor, "union").grid for each in (x, y))
     a.require_same_space(b, "union")

@@ -75,9 +75,8 @@ def output_grid(grid: Grid, window: Window, transposed: bool, output: Output) ->
     if expand:
         box = None if bounds is None else per_axis(bounds, grid.ndim, "bounds")
         cells = reached(grid.coords, window, transposed, box)
-        if capacity is None and box is not None:
-            capacity = min(len(cells), grid.batch_size * math.prod(box))
-        return Grid.grown(cells, stride, grid, capacity)[0]
+        bound = None if box is None else grid.batch_size * math.prod(box)
+        return Grid.grown(cells, stride, grid, capacity, bound)[0]
     if onto is not None:
         return chosen_grid(onto, grid, stride, capacity)
     if stride == grid.stride:

@@ -1,6 +1,7 @@
 """Sparse tensors, point fields and their faults."""
 
 from jaxsparse.tensor.base import Tensor, cat
+from jaxsparse.tensor.census import count_voxels
 from jaxsparse.tensor.fault import Fault, check
 from jaxsparse.tensor.field import TensorField
 from jaxsparse.tensor.grid import Grid
@@ -15,6 +16,7 @@ __all__ = [
     "TensorField",
     "cat",
     "check",
+    "count_voxels",
     "expand_shard",
     "squeeze_shard",
 ]

@@ -89,9 +89,12 @@ class Tensor(Generic[L]):
         """The rows reserved at each stride."""
         return self.layout.capacities
 
-    def with_capacities(self, capacities: Capacities) -> Self:
-        """Reserves rows for the voxel sets made from this one: `{stride: rows}`."""
-        return self.unchecked(self.feats, self.layout.with_capacities(capacities))
+    def with_capacities(self, capacities: Capacities, *later: Capacities) -> Self:
+        """Reserves rows for the voxel sets made from this one: `{stride: rows}`.
+
+        Each of `later` takes over at the next operation that makes new sites; see `count_voxels`.
+        """
+        return self.unchecked(self.feats, self.layout.with_capacities(capacities, *later))
 
     def replace(self, *, feats: Any) -> Self:
         """Returns a tensor with other features, [N, C'], in the same rows."""

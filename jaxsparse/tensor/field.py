@@ -65,12 +65,13 @@ class TensorField(Tensor[Points]):
     def replace(self, *, feats: Any = None, positions: Any = None) -> Self:
         """Returns a field with other features, other positions, or both.
 
-        New positions drop the capacities, which were counted for the old ones.
+        New positions are new sites, so the capacities counted for the old ones end here.
         """
         feats = self.feats if feats is None else feats
         if positions is None:
             return super().replace(feats=feats)
         moved = _checked_points(positions, self.batch, self.batch_size)
+        moved = dataclasses.replace(moved, reserved=self.layout.reserved).next_generation()
         return self.on(feats, moved.with_fault(self.fault))
 
     def __repr__(self) -> str:

@@ -51,16 +51,25 @@ class Grid(Layout):
 
     @classmethod
     def covering(
-        cls, cells: jax.Array, stride: Stride, source: Layout, capacity: int | None
+        cls,
+        cells: jax.Array,
+        stride: Stride,
+        source: Layout,
+        capacity: int | None,
+        bound: int | None = None,
     ) -> tuple["Grid", jax.Array]:
         """Returns the grid of the distinct `cells` [N, 1+D], and each one's row in it.
 
-        The samples, capacities and fault are those of `source`.
+        The samples, capacities and fault are those of `source`. `bound` is the most voxels that
+        there can be, where that is known to be less than N.
         """
+        asked = source.reserved.rows_for(stride, len(cells)) if capacity is None else capacity
+        rows = static_int(asked, "capacity")
+        if capacity is None and bound is not None:
+            rows = min(rows, bound)
+        coords, inverse, count = unique(cells, rows)
         if capacity is None:
-            capacity = source.capacities.get(stride, len(cells))
-        capacity = static_int(capacity, "capacity")
-        coords, inverse, count = unique(cells, capacity)
+            source.reserved.report(stride, count)
         grid = cls(
             coords=coords,
             stride=stride,
@@ -68,18 +77,23 @@ class Grid(Layout):
             reserved=source.reserved,
             fault=source.fault,
         )
-        if capacity < len(cells):
-            grid = grid.with_fault(Fault.overflow(count, capacity, stride).raise_if_known())
+        if rows < len(cells):
+            grid = grid.with_fault(Fault.overflow(count, rows, stride).raise_if_known())
         return grid, inverse
 
     @classmethod
     def grown(
-        cls, cells: jax.Array, stride: Stride, source: Layout, capacity: int | None
+        cls,
+        cells: jax.Array,
+        stride: Stride,
+        source: Layout,
+        capacity: int | None,
+        bound: int | None = None,
     ) -> tuple["Grid", jax.Array]:
-        """`covering`, for sites that `source` lacks. Its capacities, counted without them, go."""
+        """`covering`, for sites that `source` lacks. It begins a generation of capacities."""
         fault = Fault.when({Cause.OUT_OF_RANGE: _out_of_range(cells)}).raise_if_known()
-        source = dataclasses.replace(source, reserved=()).with_fault(fault)
-        return cls.covering(cells, stride, source, capacity)
+        source = source.next_generation().with_fault(fault)
+        return cls.covering(cells, stride, source, capacity, bound)
 
     @property
     def ndim(self) -> int:

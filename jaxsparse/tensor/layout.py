@@ -2,7 +2,7 @@
 
 import abc
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 import jax
@@ -11,8 +11,8 @@ import jax.numpy as jnp
 from jaxsparse.errors import SparseError
 from jaxsparse.tensor.arguments import per_axis, static_int
 from jaxsparse.tensor.fault import Cause, Fault
+from jaxsparse.tensor.reservation import Reservation, Stride
 
-Stride = tuple[int, ...]
 Capacities = Mapping[int, int] | Mapping[Stride, int] | Mapping[int | Stride, int]
 STATIC = {"static": True}
 
@@ -23,12 +23,12 @@ class Layout(abc.ABC):
 
     Attributes:
       batch_size: the number of samples.
-      reserved: (stride, rows) pairs, sorted; `capacities` as static data.
+      reserved: the capacities.
       fault: what has gone wrong so far.
     """
 
     batch_size: int = dataclasses.field(metadata=STATIC)
-    reserved: tuple[tuple[Stride, int], ...] = dataclasses.field(default=(), metadata=STATIC)
+    reserved: Reservation = dataclasses.field(default=Reservation(), metadata=STATIC)
     fault: Fault = dataclasses.field(default_factory=Fault)
 
     @property
@@ -62,15 +62,22 @@ class Layout(abc.ABC):
     @property
     def capacities(self) -> dict[Stride, int]:
         """The rows reserved at each stride."""
-        return dict(self.reserved)
+        return self.reserved.capacities
 
-    def with_capacities(self, capacities: Capacities) -> Self:
+    def with_capacities(self, capacities: Capacities, *later: Capacities) -> Self:
         """Returns a copy that reserves these rows at these strides, and keeps the other strides."""
-        given = {
-            per_axis(stride, self.ndim, "a stride"): static_int(rows, "a capacity")
-            for stride, rows in capacities.items()
-        }
-        return dataclasses.replace(self, reserved=tuple(sorted((self.capacities | given).items())))
+        given = [
+            {
+                per_axis(stride, self.ndim, "a stride"): static_int(rows, "a capacity")
+                for stride, rows in generation.items()
+            }
+            for generation in (capacities, *later)
+        ]
+        return dataclasses.replace(self, reserved=self.reserved.updated(given))
+
+    def next_generation(self) -> Self:
+        """Returns a copy with the capacities of the sets that have new sites."""
+        return dataclasses.replace(self, reserved=self.reserved.next_generation())
 
     def with_fault(self, fault: Fault) -> Self:
         """Returns a copy that has this fault too."""
@@ -108,3 +115,17 @@ def _mismatch(batch: Any, places: Any, other_batch: Any, other_places: Any) -> F
 
 def bad_batch_index(batch: jax.Array, batch_size: int) -> jax.Array:
     return (batch < -1) | (batch >= batch_size)
+
+
+def layouts_in(tree: Any) -> list[Layout]:
+    """Returns the grids and point sets of a pytree."""
+    return [leaf for leaf in jax.tree.leaves(tree, is_leaf=_is_layout) if _is_layout(leaf)]
+
+
+def map_layouts(function: Callable[[Layout], Layout], tree: Any) -> Any:
+    """Returns the pytree with its grids and point sets replaced."""
+    return jax.tree.map(lambda x: function(x) if _is_layout(x) else x, tree, is_leaf=_is_layout)
+
+
+def _is_layout(node: Any) -> bool:
+    return isinstance(node, Layout)

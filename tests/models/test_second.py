@@ -73,6 +73,8 @@ def test_voxel_counts_on_a_real_scan(semantickitti):
     cells = np.floor((xyz - [0, -40, -3]) / [0.05, 0.05, 0.1]).astype(int)[:, ::-1]
     cells = np.unique(cells[((cells >= 0) & (cells < [40, 1600, 1408])).all(axis=1)], axis=0)
     x = js.SparseTensor(np.ones((len(cells), 4)), np.pad(cells, ((0, 0), (1, 0))))
-    model, rows = VoxelBackbone(4, rngs=nnx.Rngs(0)), (71_000, 47_000, 21_000, 16_000)
-    counts = nnx.jit(lambda model, x: [y.mask.sum() for y in model.levels(x, rows)])(model, x)
-    assert counts == [42_097, 70_192, 46_058, 20_693, 15_710]
+    model, plan = VoxelBackbone(4, rngs=nnx.Rngs(0)), js.data.CapacityPlan()
+    plan.grow_for(model, x)
+    masks = nnx.jit(lambda model, x: [y.mask for y in model.levels(x)])(model, plan.apply(x))
+    assert [mask.sum() for mask in masks] == [42_097, 70_192, 46_058, 20_693, 15_710]
+    assert min(mask.mean() for mask in masks) > 0.8

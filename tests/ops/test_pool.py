@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import jaxsparse as js
-from tests.helpers import line, normal, values
+from tests.helpers import assert_close, line, normal, random_tensor, values
 
 
 def test_pools_take_the_voxels_present_and_give_zero_for_none(backend):
@@ -42,3 +42,21 @@ def test_a_pooled_voxel_gets_the_gradient_of_each_of_its_points(rng, count):
             np.floor(np.asarray(points.positions)) // stride, axis=0, return_counts=True
         )
         np.testing.assert_array_equal(got, np.pad(counts, (0, count - len(counts))))
+
+
+def test_unpool_copies_and_adds_or_averages_where_windows_overlap(backend):
+    x, fine = line([0, 1], [10, 100], stride=2), line([3, 0, 1, 2, 9], [0] * 5)
+    assert values(js.unpool(x, 2, onto=fine)) == [100, 10, 10, 100, 0]
+    assert values(js.unpool(x, 3, onto=fine)) == [100, 10, 110, 100, 0]
+    assert values(js.unpool(x, 3, onto=fine, reduce="mean")) == [100, 10, 55, 100, 0]
+    assert values(js.unpool(x, (2, 1, 1), expand=True)) == [10, 10, 100, 100]
+
+
+def test_unpool_is_the_transpose_of_sum_pool(rng):
+    x = random_tensor(rng)
+    pooled = js.sum_pool(x, 3, 2)
+    y = pooled.replace(feats=normal(rng, *pooled.feats.shape))
+    (expected,) = jax.vjp(lambda f: js.sum_pool(x.replace(feats=f), 3, 2).feats, x.feats)[1](
+        y.feats
+    )
+    assert_close(js.unpool(y, 3, onto=x).feats, expected)

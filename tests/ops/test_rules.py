@@ -18,12 +18,24 @@ def as_points(x):
     return points.on(x.feats, points.layout.with_fault(x.fault))
 
 
+def attention(padded):
+    feats = padded.feats[:, :, None]
+    return jax.nn.dot_product_attention(feats, feats, feats, mask=padded.mask[:, None, None])[
+        :, :, 0
+    ]
+
+
 OPERATIONS = {
+    "depthwise": lambda x: js.conv(x, KERNEL.reshape(3, 2, 3, 1, 8), feature_group_count=4),
+    "grouped": lambda x: js.conv(x, KERNEL.reshape(3, 2, 3, 2, 4), 2, feature_group_count=2),
     "expand": lambda x: js.conv(x, KERNEL, 2, expand=True),
     "generative": lambda x: js.conv_transpose(x, KERNEL, expand=True, bounds=5),
     "max_pool": lambda x: js.max_pool(x, 3, 2),
     "avg_pool": lambda x: js.avg_pool(x, 3),
     "sum_pool": lambda x: js.sum_pool(x, 2, 2, expand=True),
+    "unpool": lambda x: js.unpool(x, 3, expand=True, reduce="mean"),
+    "padded": lambda x: js.from_padded(attention(js.to_padded(x, 40)), x),
+    "knn": lambda x: x * js.knn(x, x, 4)[1],
     "global": lambda x: js.broadcast(js.global_pool(x, "max") * js.global_pool(x), x),
     "prune": lambda x: js.prune(x, x.coords[:, 1] % 2 == 0),
     "prune and close up": lambda x: js.prune(x, x.coords[:, 1] % 2 == 0, 50),

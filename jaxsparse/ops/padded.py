@@ -1,0 +1,69 @@
+"""A tensor's samples side by side, for attention and other work on all pairs of a sample."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxsparse.errors import SparseError
+from jaxsparse.kernels.indexing import put_rows, take_rows
+from jaxsparse.kernels.segments import segments
+from jaxsparse.ops.gather_scatter import gather, gather_rows
+from jaxsparse.tensor import Fault, Tensor
+from jaxsparse.tensor.arguments import as_array, static_int
+from jaxsparse.tensor.base import T, mark_fault, require_tensor
+
+
+class Padded(NamedTuple):
+    """Each of B samples in R rows: its own in order, then zeros.
+
+    Attributes:
+      feats: [B, R, C]; NaN after a fault.
+      places: [B, R, D], the voxels' coordinates or the points' positions.
+      mask: bool [B, R], the live rows.
+      index: int32 [B, R], the tensor's row, or -1.
+      fault: the tensor's, and an overflow if a sample has more than R rows.
+    """
+
+    feats: jax.Array
+    places: jax.Array
+    mask: jax.Array
+    index: jax.Array  # type: ignore[assignment]
+    fault: Fault
+
+
+def to_padded(x: Tensor[Any], rows: int | None = None) -> Padded:
+    """Returns voxels or points with an axis for the samples. Unlike `unbatch`, it works in `jit`.
+
+    Args:
+      x: features on N rows.
+      rows: for each sample. The default is N, which always suffices.
+    """
+    layout = require_tensor(x, Tensor, "to_padded").layout
+    rows = layout.rows if rows is None else static_int(rows, "rows")
+    index, overflow = _rows_by_sample(x.batch, x.batch_size, rows)
+    fault = x.fault | overflow.raise_if_known()
+    feats, places = gather(x.feats, index), gather(layout.places, index)
+    return Padded(mark_fault(feats, fault), places, index >= 0, index, fault)
+
+
+def from_padded(array: Any, x: T) -> T:
+    """Returns x with the features `array` [batch_size, R, C], laid out as by `to_padded(x, R)`."""
+    layout = require_tensor(x, Tensor, "from_padded's second argument").layout
+    array = as_array(array, "from_padded's first argument")
+    if array.ndim != 3 or len(array) != x.batch_size:
+        raise SparseError(f"from_padded needs [{x.batch_size}, rows, C]; got shape {array.shape}")
+    index, overflow = _rows_by_sample(x.batch, x.batch_size, array.shape[1])
+    slots = jnp.arange(index.size, dtype=jnp.int32)
+    slots = put_rows(jnp.full_like(x.batch, -1), index.ravel(), slots)
+    feats = gather_rows(array.reshape(index.size, array.shape[2]), slots)
+    return x.on_masked(feats, layout.with_fault(overflow.raise_if_known()))
+
+
+@functools.partial(jax.jit, static_argnums=(1, 2))
+def _rows_by_sample(batch: jax.Array, samples: int, rows: int) -> tuple[jax.Array, Fault]:
+    order, starts = segments(batch[None], samples)
+    slots = starts[:-1, None] + jnp.arange(rows, dtype=jnp.int32)
+    index = jnp.where(slots < starts[1:, None], take_rows(order, slots), -1)
+    return index, Fault.overflow(jnp.diff(starts).max(), rows, ())
