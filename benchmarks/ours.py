@@ -15,7 +15,7 @@ from benchmarks.timing import Job
 from jaxsparse.data import CapacityPlan
 from jaxsparse.kernels import native
 from jaxsparse.kernels.kernel_map import Window, kernel_map
-from jaxsparse.train import segmentation_loss
+from jaxsparse.train import cross_entropy
 
 _CUBE = Window(shape=(3,) * 3, strides=(1,) * 3, dilation=(1,) * 3, padding=(1,) * 3)
 
@@ -58,7 +58,7 @@ def network(model: Any, x: Any, labels: Any, backward: bool) -> Job:
     def run(model: Any, x: Any, labels: jax.Array) -> Any:
         def loss(model: Any) -> tuple[jax.Array, jax.Array]:
             logits = model(x).feats
-            return segmentation_loss(logits, labels), logits
+            return cross_entropy(logits, labels), logits
 
         return nnx.grad(loss, has_aux=True)(nnx.clone(model))[::-1] if backward else model(x).feats
 

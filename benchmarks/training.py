@@ -23,6 +23,9 @@ from benchmarks.timing import ratio
 from jaxsparse import train
 from jaxsparse.train.loader import training_batches
 
+RECIPES = train.RECIPES["spvcnn"]
+TASK = train.Segmentation([str(index) for index in range(scan.CLASSES)])
+
 
 def memory(data: str | None, rounds: int) -> Iterator[Figure]:
     weights = jax.device_get(nnx.to_pure_dict(nnx.state(ours.minkunet(1.0), nnx.Param)))
@@ -45,10 +48,12 @@ def startup(data: str | None, rounds: int) -> Iterator[Figure]:
     yield Figure("Seconds to SPVCNN 1.0's first step, with an empty cache", seconds, at_most=40)
     scans = scan.dataset(data, "train")
     for name, devices in (("small", 8), ("paper", 1)):
-        settings = train.RECIPES[name].settings(len(scans), devices, steps=200)
+        settings = RECIPES[name].settings(len(scans), devices, steps=200)
         shapes = {
             (batch.points.feats.shape, batch.points.layout.reserved)
-            for batch, _ in training_batches(scans, settings, devices)
+            for (batch,), _, _ in training_batches(
+                train.Segmentation(scans.class_names), scans, settings, devices
+            )
         }
         label = f"Compilations in 200 augmented steps, {name} recipe, --devices {devices}"
         yield Figure(label, len(shapes), at_most=3)
@@ -74,25 +79,26 @@ def _spvcnn(width: float, synced: bool) -> js.models.SPVCNN:
 
 def _first_step(data: str | None) -> float:
     mesh, batch = train.make_mesh(1), js.data.collate([scan.load(data)], scan.VOXEL_SIZE, shards=1)
-    trainer = train.Trainer(_spvcnn(1.0, True), train.RECIPES["paper"].optimizer(100, 1), mesh)
+    trainer = train.Trainer(_spvcnn(1.0, True), RECIPES["paper"].optimizer(100, 1), mesh, TASK)
     start = time.perf_counter()
     trainer.step(batch)
     return time.perf_counter() - start
 
 
 def _synced_over_local(data: str | None, rounds: int) -> Figure:
-    mesh, scans, recipe = train.make_mesh(8), scan.dataset(data, "train"), train.RECIPES["small"]
-    ((batch, _),) = training_batches(scans, recipe.settings(len(scans), 8, steps=1), 8)
+    mesh, scans, recipe = train.make_mesh(8), scan.dataset(data, "train"), RECIPES["small"]
+    task = train.Segmentation(scans.class_names)
+    (((batch,), _, _),) = training_batches(task, scans, recipe.settings(len(scans), 8, steps=1), 8)
 
     def job(synced: bool) -> Any:
-        trainer = train.Trainer(_spvcnn(recipe.width, synced), recipe.optimizer(100, 8), mesh)
+        trainer = train.Trainer(_spvcnn(recipe.width, synced), recipe.optimizer(100, 8), mesh, TASK)
         return functools.partial(trainer.step, batch)
 
     return ratio("Synced step over unsynced, 8 devices", job(True), job(False), rounds, 1.1)
 
 
 def _share_waited(data: str | None) -> float:
-    mesh, scans, recipe = train.make_mesh(8), scan.dataset(data, "train"), train.RECIPES["small"]
+    mesh, scans, recipe = train.make_mesh(8), scan.dataset(data, "train"), RECIPES["small"]
     model = js.models.SPVCNN(4, len(scans.class_names), width=recipe.width, rngs=nnx.Rngs(0))
     arguments = recipe.optimizer(16, 8), scans, scan.dataset(data, "val")
     with tempfile.TemporaryDirectory() as out:

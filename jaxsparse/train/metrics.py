@@ -1,20 +1,22 @@
-"""Segmentation scores."""
+"""Scores of predicted classes."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 
 class Scores:
-    """Point accuracy and intersection over union, pooled over all labelled points.
+    """Accuracy and intersection over union, pooled over all that has a label.
 
     Attributes:
       class_names: one for each class.
+      unit: what is counted, for the printed table.
       confusion: int64 [true class, predicted class].
     """
 
-    def __init__(self, class_names: Sequence[str]) -> None:
-        self.class_names = tuple(class_names)
+    def __init__(self, class_names: Sequence[str], unit: str = "points") -> None:
+        self.class_names, self.unit = tuple(class_names), unit
         self.confusion = np.zeros((len(class_names),) * 2, np.int64)
 
     def add(self, labels: np.ndarray, predictions: np.ndarray) -> None:
@@ -41,12 +43,16 @@ class Scores:
         """The mean over all classes, present or not, as in the SemanticKITTI benchmark."""
         return float(self.iou.mean())
 
+    def record(self) -> dict[str, Any]:
+        iou = dict(zip(self.class_names, self.iou.tolist(), strict=True))
+        return {"miou": self.miou, "accuracy": self.accuracy, "iou": iou}
+
     def __str__(self) -> str:
         width = max(map(len, (*self.class_names, "class")))
         rows = zip(self.class_names, self.iou, self.confusion.sum(axis=1), strict=True)
         return "\n".join(
             [
-                f"{'class':<{width}}     IoU      points",
+                f"{'class':<{width}}     IoU  {self.unit:>10}",
                 *(f"{name:<{width}}  {iou:6.1%}  {points:10,}" for name, iou, points in rows),
                 f"mIoU {self.miou:.1%}, accuracy {self.accuracy:.1%}",
             ]

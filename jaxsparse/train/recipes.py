@@ -1,5 +1,6 @@
 """Named choices of network size, optimizer, schedule and augmentation."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -17,7 +18,7 @@ class Recipe(NamedTuple):
 
     Attributes:
       width: of the network.
-      settings: `settings(scans, devices, **overrides)`, for a training set of that many scans.
+      settings: `settings(samples, devices, **overrides)`, for a training set of that size.
       optimizer: `optimizer(steps, devices)`, with its schedule.
     """
 
@@ -26,22 +27,25 @@ class Recipe(NamedTuple):
     optimizer: Callable[[int, int], optax.GradientTransformation]
 
 
-def _small_settings(scans: int, devices: int, **overrides: Any) -> Settings:
-    defaults: dict[str, Any] = {
-        "steps": 120,
-        "batch_size": math.ceil(8 / devices) * devices,
-        "voxel_size": 0.2,
-        "augmentation": Augmentation(mirror=True),
-    }
-    return Settings(**defaults | overrides)
+def quick_recipe(width: float, rate: float = 1e-2, **defaults: Any) -> Recipe:
+    """Returns a recipe for short runs: AdamW, warmed up for a tenth of the steps, then a cosine.
+
+    `defaults` are the `Settings`. Their batch size is rounded up to a multiple of the devices.
+    """
+
+    def optimizer(steps: int, devices: int) -> optax.GradientTransformation:
+        schedule = optax.warmup_cosine_decay_schedule(rate / 10, rate, steps // 10, steps)
+        return optax.adamw(schedule, b2=0.99, weight_decay=0.01)
+
+    return Recipe(width, functools.partial(_settings, defaults), optimizer)
 
 
-def _small_optimizer(steps: int, devices: int) -> optax.GradientTransformation:
-    schedule = optax.warmup_cosine_decay_schedule(1e-3, 1e-2, steps // 10, steps)
-    return optax.adamw(schedule, b2=0.99, weight_decay=0.01)
+def _settings(defaults: dict[str, Any], samples: int, devices: int, **overrides: Any) -> Settings:
+    batch_size = math.ceil(defaults["batch_size"] / devices) * devices
+    return Settings(**defaults | {"batch_size": batch_size} | overrides)
 
 
-def _paper_settings(scans: int, devices: int, **overrides: Any) -> Settings:
+def _spvcnn_settings(scans: int, devices: int, **overrides: Any) -> Settings:
     batch_size = static_int(overrides.get("batch_size", 2 * devices), "batch_size", 1)
     epoch = math.ceil(scans / batch_size)
     defaults: dict[str, Any] = {
@@ -55,19 +59,61 @@ def _paper_settings(scans: int, devices: int, **overrides: Any) -> Settings:
     return Settings(**defaults | overrides)
 
 
-def _paper_optimizer(steps: int, devices: int) -> optax.GradientTransformation:
+def _spvcnn_optimizer(steps: int, devices: int) -> optax.GradientTransformation:
     warmup = 1000 // devices if devices > 1 else 0
 
     def learning_rate(step: Any) -> Any:
         cosine = (1 + jnp.cos(jnp.pi * (step - warmup) / steps)) / 2
         return 0.24 * jnp.where(step < warmup, (step + 1) / max(warmup, 1), cosine)
 
+    return _sgd(learning_rate, nesterov=True)
+
+
+def _scannet_optimizer(steps: int, devices: int) -> optax.GradientTransformation:
+    # PyTorch's dampening of 0.1 scales every gradient but the first by 0.9.
+    return _sgd(optax.polynomial_schedule(0.9 * 0.1, 0, 0.9, steps + 1))
+
+
+def _modelnet_optimizer(steps: int, devices: int) -> optax.GradientTransformation:
+    return _sgd(optax.cosine_decay_schedule(0.1, steps))
+
+
+def _sgd(schedule: optax.Schedule, nesterov: bool = False) -> optax.GradientTransformation:
     return optax.chain(
-        optax.add_decayed_weights(1e-4), optax.sgd(learning_rate, momentum=0.9, nesterov=True)
+        optax.add_decayed_weights(1e-4), optax.sgd(schedule, momentum=0.9, nesterov=nesterov)
     )
 
 
+_TURNED = Augmentation(mirror=True)
+_SCANNET = {
+    "steps": 120_000,
+    "batch_size": 9,
+    "voxel_size": 0.02,
+    "augmentation": Augmentation(scale=(0.9, 1.1), mirror=True, shift=1.0),
+    "eval_every": 1000,
+}
+_UPRIGHT = Augmentation(rotation=0, scale=(1, 1), stretch=0.1, shift=0.2, jitter=0.0125)
+_MODELNET = {
+    "steps": 100_000,
+    "batch_size": 32,
+    "voxel_size": 0.05,
+    "augmentation": _UPRIGHT,
+    "eval_every": 1000,
+}
+
 RECIPES = {
-    "small": Recipe(0.25, _small_settings, _small_optimizer),
-    "paper": Recipe(1.0, _paper_settings, _paper_optimizer),
+    "spvcnn": {
+        "small": quick_recipe(0.25, steps=120, batch_size=8, voxel_size=0.2, augmentation=_TURNED),
+        "paper": Recipe(1.0, _spvcnn_settings, _spvcnn_optimizer),
+    },
+    "minkunet": {
+        "small": quick_recipe(0.25, steps=200, batch_size=4, voxel_size=0.2, augmentation=_TURNED),
+        "paper": Recipe(1.0, functools.partial(_settings, _SCANNET), _scannet_optimizer),
+    },
+    "fcnn": {
+        "small": quick_recipe(
+            0.25, 3e-3, steps=300, batch_size=16, voxel_size=0.05, augmentation=_UPRIGHT
+        ),
+        "paper": Recipe(1.0, functools.partial(_settings, _MODELNET), _modelnet_optimizer),
+    },
 }

@@ -3,7 +3,10 @@
 import dataclasses
 import math
 
-from jaxsparse.data import Augmentation
+import numpy as np
+
+from jaxsparse.data import Augmentation, PointCloud
+from jaxsparse.data.augment import random_column
 from jaxsparse.errors import SparseError
 from jaxsparse.tensor.arguments import static_int
 
@@ -14,18 +17,20 @@ class Settings:
 
     Attributes:
       steps: optimizer updates in all.
-      batch_size: scans in a step, on all devices together.
-      voxel_size: the finest cell, in the scans' units. A scan keeps one point in each voxel.
-      max_points: the most points that a training scan then keeps, at random. None keeps all.
-      augmentation: applied to training scans, if given.
+      batch_size: samples in a step, on all devices together.
+      voxel_size: the finest cell, in the clouds' units.
+      max_points: the most points that a training cloud gives the model, at random. None keeps all.
+      crop: cuts training clouds to an upright column of this width, round a random point.
+      augmentation: applied to training clouds, if given.
       eval_every: steps between evaluations. The last step is always evaluated.
-      seed: of the order of the scans and of their augmentation.
+      seed: of the order of the samples and of their augmentation.
     """
 
     steps: int
     batch_size: int
     voxel_size: float
     max_points: int | None = None
+    crop: float | None = None
     augmentation: Augmentation | None = None
     eval_every: int | None = None
     seed: int = 0
@@ -35,5 +40,20 @@ class Settings:
         for name in ("steps", "batch_size", "max_points", "eval_every"):
             if getattr(self, name) is not None:
                 static_int(getattr(self, name), name, 1)
-        if not 0 < self.voxel_size < math.inf:
-            raise SparseError(f"voxel_size must be a positive number, not {self.voxel_size}")
+        for name in ("voxel_size", "crop"):
+            if (length := getattr(self, name)) is not None and not 0 < length < math.inf:
+                raise SparseError(f"{name} must be a positive number, not {length}")
+
+    def vary(self, cloud: PointCloud, rng: np.random.Generator | None) -> PointCloud:
+        """Crops and augments a training cloud. With no `rng`, as in evaluation, it does nothing."""
+        if rng is None:
+            return cloud
+        if self.crop is not None:
+            cloud = random_column(cloud, self.crop, rng)
+        return cloud if self.augmentation is None else self.augmentation(cloud, rng)
+
+    def thin(self, rows: np.ndarray, rng: np.random.Generator | None) -> np.ndarray:
+        """Returns up to `max_points` of the rows, in order; all of them with no `rng`."""
+        if rng is None or self.max_points is None or len(rows) <= self.max_points:
+            return rows
+        return rows[np.sort(rng.choice(len(rows), self.max_points, replace=False))]

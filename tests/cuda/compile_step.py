@@ -27,7 +27,7 @@ def placed(tree, sharding):
 model = nnx.eval_shape(lambda: js.models.SPVCNN(4, 6, width=0.25, rngs=nnx.Rngs(0)))
 js.nn.convert_sync_batchnorm(model, train.AXIS)
 with mock.patch.object(jax, "device_put", placed):  # These devices cannot hold anything.
-    trainer = train.Trainer(model, optax.sgd(0.1), mesh)
+    trainer = train.Trainer(model, optax.sgd(0.1), mesh, train.Segmentation("abcdef"))
 
 scans = js.data.SimulatedStreets("train")
 clouds = [
@@ -36,4 +36,4 @@ clouds = [
 batch = placed(js.data.collate(clouds, 0.1, shards=8), NamedSharding(mesh, P(train.AXIS)))
 # XLA would join some collectives, and lose the names that say whose they are.
 apart = {"xla_disable_hlo_passes": "all-reduce-combiner,gpu-all-reduce-combiner"}
-print(trainer._train.lower(trainer._state, batch).compile(apart).as_text())
+print(trainer._training.run.lower(trainer._state, (batch,)).compile(apart).as_text())

@@ -8,7 +8,7 @@ from flax import nnx
 
 import jaxsparse as js
 from jaxsparse.models import SPVCNN, MinkUNet
-from jaxsparse.train import segmentation_loss
+from jaxsparse.train import cross_entropy
 from tests.helpers import assert_close, assert_trees_close, custom_calls, random_tensor
 from tests.test_reference import Case
 
@@ -88,7 +88,7 @@ def test_minkunet_trains_as_in_torchsparse():
     model, labels = loaded(MinkUNet, case), case["labels"].astype(int)
 
     def objective(model, x):
-        return segmentation_loss(model(x).feats, np.where(labels == 255, -1, labels))
+        return cross_entropy(model(x).feats, np.where(labels == 255, -1, labels))
 
     loss, grads = nnx.jit(nnx.value_and_grad(objective))(model, case.voxels(case["feats"]))
     assert_close(loss, case["loss"], 1e-4)
@@ -115,7 +115,7 @@ def test_spvcnn_trains_as_in_torchsparse_and_builds_each_map_once(remat):
     def step(model, points):
         def objective(model, feats):
             logits = model(points.replace(feats=feats)).feats
-            return segmentation_loss(logits, np.where(labels == 255, -1, labels))
+            return cross_entropy(logits, np.where(labels == 255, -1, labels))
 
         model = nnx.clone(model)
         return nnx.value_and_grad(objective, argnums=(0, 1))(model, points.feats), model

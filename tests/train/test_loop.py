@@ -80,9 +80,11 @@ def test_a_bad_scan_is_named(tmp_path, field, value, message):
 def test_each_epoch_sees_every_scan_within_max_points():
     def epochs(seed):
         settings = dataclasses.replace(SETTINGS, steps=6, max_points=50, seed=seed)
-        scans = [s for _, group in training_batches(streets(), settings, 2) for s in group]
-        assert {len(scan.placed.cloud) for scan in scans} == {50}
-        return [scan.name for scan in scans[:6]], [scan.name for scan in scans[6:]]
+        task = train.Segmentation(streets().class_names)
+        steps = list(training_batches(task, streets(), settings, 2))
+        assert {len(sample.clouds[0].cloud) for step in steps for sample in step.samples} == {50}
+        names = [name for step in steps for name in step.names]
+        return names[:6], names[6:]
 
     first, second = epochs(0)
     assert sorted(first) == sorted(second) == [f"scan {i}" for i in range(6)]
@@ -106,7 +108,7 @@ def test_scores():
 
 
 def test_the_paper_recipe():
-    recipe = train.RECIPES["paper"]
+    recipe = train.RECIPES["spvcnn"]["paper"]
     settings = recipe.settings(19_130, 8)
     assert (recipe.width, settings.batch_size, settings.steps) == (1.0, 16, 15 * 1196)
     assert (settings.voxel_size, settings.max_points) == (0.05, 80_000)

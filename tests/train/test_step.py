@@ -9,13 +9,15 @@ from flax import nnx
 import jaxsparse as js
 from jaxsparse import nn
 from jaxsparse.data import PointCloud, collate
-from jaxsparse.train import Trainer, segmentation_loss
+from jaxsparse.train import Segmentation, Trainer, cross_entropy
 from tests.helpers import assert_close, assert_trees_close, mesh_of
 from tests.train.tiny import Tiny, clouds
 
+SIX, THREE = Segmentation("abcdef"), Segmentation("abc")
+
 
 def state_after(model, batch, rate=0.1):
-    trainer = Trainer(model, optax.sgd(rate), mesh_of(len(batch.origin)))
+    trainer = Trainer(model, optax.sgd(rate), mesh_of(len(batch.origin)), SIX)
     loss = trainer.step(batch)
     trainer.update_model()
     return loss, nnx.state(model, (nnx.Param, nnx.BatchStat))
@@ -35,7 +37,7 @@ def test_spvcnn_on_eight_devices_with_an_empty_one_equals_one_device(rng):
     )
 
     def objective(model, batch):
-        return segmentation_loss(model(batch.points).feats, batch.labels)
+        return cross_entropy(model(batch.points).feats, batch.labels)
 
     loss, grads = nnx.jit(nnx.value_and_grad(objective))(single, collate(scans, 1.0))
     # With plain SGD at a large rate, the change of a parameter shows its gradient in full.
@@ -64,7 +66,7 @@ def test_a_step_repeats_bit_for_bit():
 
 def test_the_loss_is_the_mean_over_labelled_rows():
     logits = np.log(np.float32([[0.5, 0.5], [np.nan, 1], [0.25, 0.75]]))
-    assert_close(segmentation_loss(logits, np.array([1, -1, 0])), np.log(8) / 2)
+    assert_close(cross_entropy(logits, np.array([1, -1, 0])), np.log(8) / 2)
 
 
 def test_labels_that_are_all_ignored_give_no_loss():
@@ -86,7 +88,7 @@ def test_an_overflow_grows_the_plan_and_repeats_the_step():
 def test_a_failed_step_leaves_the_state(capacity, feature, error):
     model, batch = Tiny(capacity), collate(clouds(2), 1.0, shards=2)
     batch.points.feats[1, 0, 0] = feature
-    trainer = Trainer(model, optax.adam(0.1), mesh_of(2))
+    trainer = Trainer(model, optax.adam(0.1), mesh_of(2), SIX)
     with pytest.raises(error):
         trainer.step(batch)
     trainer.update_model()
@@ -106,13 +108,13 @@ def test_unsynced_running_statistics_are_averaged():
 
 def test_a_batch_for_another_mesh_is_refused():
     with pytest.raises(js.SparseError, match="shards=2"):
-        Trainer(Tiny(), optax.sgd(1.0), mesh_of(2)).step(collate(clouds(2)))
+        Trainer(Tiny(), optax.sgd(1.0), mesh_of(2), SIX).step(collate(clouds(2)))
 
 
 def test_a_gradient_that_is_not_finite_leaves_the_state():
     layer = nn.Linear(1, 3, rngs=nnx.Rngs(0))
     model = nnx.Sequential(layer, lambda x: x.map(lambda f: (f * f) ** 0.5))
-    before, trainer = np.array(layer.kernel[...]), Trainer(model, optax.sgd(1.0), mesh_of(1))
+    before, trainer = np.array(layer.kernel[...]), Trainer(model, optax.sgd(1.0), mesh_of(1), THREE)
     with pytest.raises(FloatingPointError, match="gradient"):
         trainer.step(collate([PointCloud([[0, 0, 0]], [0.0], [1])], shards=1))
     trainer.update_model()
@@ -120,8 +122,8 @@ def test_a_gradient_that_is_not_finite_leaves_the_state():
 
 
 def test_unknown_labels_and_nan_logits_are_refused():
-    trainer = Trainer(nn.Linear(1, 3, rngs=nnx.Rngs(0)), optax.sgd(1.0), mesh_of(1))
-    with pytest.raises(js.SparseError, match="label 255, but the model has 3 classes"):
+    trainer = Trainer(nn.Linear(1, 3, rngs=nnx.Rngs(0)), optax.sgd(1.0), mesh_of(1), THREE)
+    with pytest.raises(js.SparseError, match="label 255 is none of the 3 classes"):
         trainer.step(collate([PointCloud([[0, 0, 0]], [1.0], [255])], shards=1))
-    with pytest.raises(FloatingPointError, match="logit"):
+    with pytest.raises(FloatingPointError, match="prediction"):
         trainer.predict(collate([PointCloud([[0, 0, 0]], [np.nan])], shards=1))

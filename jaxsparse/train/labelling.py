@@ -1,0 +1,96 @@
+"""What segmentation and classification share: classes, their checks, and cross-entropy."""
+
+import dataclasses
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from jaxsparse.data import Dataset, PointCloud
+from jaxsparse.data.batching import Placed, place
+from jaxsparse.errors import SparseError
+from jaxsparse.kernels.primitive import accumulator
+from jaxsparse.tensor import Fault
+from jaxsparse.train.task import Batches, Task, global_mean
+
+
+def cross_entropy(
+    logits: jax.Array,
+    labels: jax.Array,
+    axis_name: Hashable | None = None,
+    *,
+    smoothing: float = 0.0,
+) -> jax.Array:
+    """Returns the mean cross-entropy over the rows whose label is not -1, or 0 if there is none.
+
+    With `axis_name` the mean is over all devices' rows, as in `global_mean`. `smoothing` is the
+    share of the target that the wrong classes divide among them.
+    """
+    known, classes = labels >= 0, logits.shape[-1]
+    logits = jnp.where(known[..., None], logits, 0).astype(accumulator(logits.dtype))
+    losses = optax.softmax_cross_entropy_with_integer_labels(logits, jnp.maximum(labels, 0))
+    if smoothing and classes > 1:
+        wrong = (-jax.nn.log_softmax(logits).sum(axis=-1) - losses) / (classes - 1)
+        losses = (1 - smoothing) * losses + smoothing * wrong
+    return global_mean(losses, known, axis_name)
+
+
+class Labelling(Task):
+    """Learns one of `class_names` for each point or for each cloud of a `Dataset`."""
+
+    labelled: str  # "point" or "cloud".
+
+    def __init__(self, class_names: Sequence[str], *, smoothing: float = 0.0) -> None:
+        if not 0 <= smoothing < 1:
+            raise SparseError(f"smoothing must be at least 0 and below 1, not {smoothing}")
+        self.class_names, self.smoothing = tuple(class_names), smoothing
+
+    def loss(
+        self, model: Any, batches: Batches, axis_name: Hashable | None
+    ) -> tuple[jax.Array, Fault]:
+        logits, fault = self.predict(model, batches)
+        return cross_entropy(logits, batches[0].labels, axis_name, smoothing=self.smoothing), fault
+
+    def check(self, batches: Batches) -> None:
+        (batch,) = batches
+        shape = batch.points.batch.shape if self.labelled == "point" else batch.origin.shape[:-1]
+        if batch.labels is None or batch.labels.shape != shape:
+            raise SparseError(f"a training batch needs a label for each {self.labelled}")
+        self._require_known(np.asarray(batch.labels))
+
+    def description(self) -> dict[str, Any]:
+        return super().description() | {"class_names": self.class_names}
+
+    def _read(self, dataset: Dataset, index: int) -> PointCloud:
+        if tuple(dataset.class_names) != self.class_names:
+            raise SparseError(f"its classes are {dataset.class_names}, not {self.class_names}")
+        cloud = dataset[index]
+        if cloud.labels is None or cloud.labels.ndim != (self.labelled == "point"):
+            raise SparseError(f"it needs a label for each {self.labelled}")
+        self._require_known(cloud.labels)
+        if cloud.features is not None and not np.isfinite(cloud.features).all():
+            raise SparseError("a feature is not finite")
+        return cloud
+
+    def _require_known(self, labels: np.ndarray) -> None:
+        classes = len(self.class_names)
+        if (bad := labels[(labels < -1) | (labels >= classes)]).size:
+            raise SparseError(
+                f"label {bad[0]} is none of the {classes} classes. The label to ignore is -1."
+            )
+
+    def _require_logits(self, logits: jax.Array) -> jax.Array:
+        if logits.shape[-1] != len(self.class_names):
+            raise SparseError(
+                f"the model has {logits.shape[-1]} classes, but the data set has "
+                f"{len(self.class_names)}"
+            )
+        return logits
+
+
+def place_inputs(dataset: Dataset, cloud: PointCloud, voxel_size: float) -> Placed:
+    """`place`, with the features that the data set gives to a model."""
+    return place(dataclasses.replace(cloud, features=dataset.inputs(cloud)), voxel_size)
