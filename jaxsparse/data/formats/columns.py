@@ -91,6 +91,13 @@ def assemble(columns: Iterable[Column]) -> PointCloud:
     return PointCloud(xyz, features, labels, tuple(named))
 
 
+def unnamed(table: np.ndarray) -> PointCloud:
+    """Returns the cloud of a table whose first three columns are x, y and z."""
+    check_columns(table.shape[1])
+    features = table[:, 3:].astype(np.result_type(np.float32, table.dtype))
+    return PointCloud(np.ascontiguousarray(table[:, :3]), features if features.shape[1] else None)
+
+
 def whole_labels(values: np.ndarray, source: str) -> np.ndarray:
     """Returns class ids as int32, or as int64 where they need it. NaN becomes -1."""
     if values.dtype.kind == "f":

@@ -5,6 +5,7 @@ from jaxsparse.errors import SparseError
 MAX_POINTS = 2**31 - 1
 MAX_COLUMNS = 2**16
 MAX_HEADER_LINES = 100_000
+MAX_TITLE_LINES = 1_000
 
 
 def check_points(points: int) -> None:

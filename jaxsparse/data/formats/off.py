@@ -27,7 +27,7 @@ def read_mesh(path: Path) -> tuple[np.ndarray, np.ndarray]:
 def _read(path: Path) -> tuple[PointCloud, Rows]:
     rows = Rows.of(re.sub("#.*", "", decode(path.read_bytes())))
     if not rows:
-        raise SparseError("the file is empty")
+        raise SparseError("the file has only comments and blank lines")
     check_text(rows.lines[0], rows.numbers[0])
     if not (keyword := _KEYWORD.match(rows.lines[0])):
         raise rows.error(0, f"an OFF file starts with OFF, not {rows.lines[0][:40]!r}")

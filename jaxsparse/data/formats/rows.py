@@ -53,10 +53,11 @@ class Rows:
     numbers: np.ndarray
 
     @classmethod
-    def of(cls, text: str, first_line: int = 1) -> "Rows":
+    def of(cls, text: str, first_line: int = 1, blank: str | None = None) -> "Rows":
+        """Splits text. A line of nothing but white space, or the characters `blank`, is none."""
         lines = text.split("\n")
         rows = cls(lines, np.arange(len(lines)) + first_line)
-        return rows.where([bool(line.strip()) for line in lines])
+        return rows.where([bool(line.strip(blank).strip()) for line in lines])
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -101,9 +102,10 @@ class Rows:
     def _first_mistake(self, width: int, separator: str | None, exact: bool) -> SparseError:
         for row, line in enumerate(self.lines):
             cells = [cell.strip() for cell in line.split(separator)]
+            check_text(line, self.numbers[row])
             for cell in cells[:width]:
                 if not is_number(cell):
-                    hint = ": write 1234.5, with spaces between values" if "," in cell else ""
+                    hint = " (this format has no commas: write 1.5 2.5)" if "," in cell else ""
                     return self.error(row, f"{cell[:40]!r} is not a number{hint}")
             if len(cells) < width or (exact and len(cells) > width):
                 return self.error(row, f"expected {width} values, and found {len(cells)}")

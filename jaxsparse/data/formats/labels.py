@@ -1,0 +1,41 @@
+"""Files that hold one label for each point of another file."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from jaxsparse.data.formats import arrays
+from jaxsparse.data.formats.columns import whole_labels
+from jaxsparse.data.formats.rows import Rows, decode
+from jaxsparse.errors import SparseError
+
+
+def _semantickitti(path: Path) -> np.ndarray:
+    if (size := path.stat().st_size) % 4:
+        raise SparseError(f"the file is cut short: its {size:,} bytes are no multiple of 4")
+    return (np.fromfile(path, "<u4") & 0xFFFF).astype(np.int32)  # The high half is the instance.
+
+
+def _lidarseg(path: Path) -> np.ndarray:
+    return np.fromfile(path, np.uint8).astype(np.int32)
+
+
+def _npy(path: Path) -> np.ndarray:
+    array = arrays.load(path)
+    if array.dtype.names or array.shape not in ((array.size,), (array.size, 1)):
+        raise SparseError(f"labels must be [N] numbers; got {array.dtype} of shape {array.shape}")
+    return whole_labels(array.reshape(-1), "the file")
+
+
+def _text(path: Path) -> np.ndarray:
+    return whole_labels(Rows.of(decode(path.read_bytes())).table(1)[:, 0], "the file")
+
+
+READERS: dict[str, Callable[[Path], np.ndarray]] = {
+    ".label": _semantickitti,
+    ".bin": _lidarseg,
+    ".npy": _npy,
+    ".labels": _text,
+    ".txt": _text,
+}

@@ -1,0 +1,119 @@
+"""Finds the header, the separator and the first point at the top of a text file."""
+
+import csv
+import dataclasses
+import re
+
+from jaxsparse.data.formats.columns import AXES, standard_names
+from jaxsparse.data.formats.limits import MAX_TITLE_LINES
+from jaxsparse.data.formats.rows import Rows, check_text, is_number
+from jaxsparse.errors import SparseError
+
+_SEPARATORS = (";", "|", "\t", ",", None)  # None stands for any run of blanks.
+_COMMENT = re.compile(r"\s*(//|%|#(?!N/A|[A-Z/0]+[!?]))")  # #N/A and #NUM! are spreadsheet cells.
+_UNITS = re.compile(r"\W*($|([mck]?m|ft|feet|met(er|re)s?)\b)", re.I)  # Or a rule of dashes.
+_HEADER_WORDS = {*AXES, "id", "lat", "lon", "latitude", "longitude"}
+
+
+@dataclasses.dataclass(frozen=True)
+class Layout:
+    start: int  # The row of the first point.
+    separator: str | None
+    names: list[str] | None
+
+
+def is_comment(line: str) -> bool:
+    return _COMMENT.match(line) is not None
+
+
+def is_count(line: str) -> bool:
+    return line.strip(" \t;,|").isdecimal() and not line.lstrip().startswith((";", ",", "|"))
+
+
+def is_numeric(cell: str) -> bool:
+    """Whether a cell is a number with a decimal point or a decimal comma."""
+    return not cell.endswith(",") and is_number(cell.replace(",", "."))
+
+
+def cells(line: str, separator: str | None) -> list[str]:
+    if separator is None:
+        line = " ".join(line.split())
+    try:
+        found = next(csv.reader([line], delimiter=separator or " ", skipinitialspace=True), [])
+    except csv.Error:  # A cell of over 128 KiB.
+        found = [line]
+    return [cell.strip() for cell in found]
+
+
+def trimmed(row: list[str]) -> list[str]:
+    """Returns a row without the empty cells that trailing separators make."""
+    return row[: max((index + 1 for index, cell in enumerate(row) if cell), default=0)]
+
+
+def find(rows: Rows) -> Layout:
+    header: list[str] | None = None
+    header_separator = None
+    for row, line in enumerate(rows.lines[:MAX_TITLE_LINES]):
+        check_text(line, rows.numbers[row])
+        if named := _header(line):
+            header, header_separator = named
+        elif is_comment(line) or is_count(line):
+            continue
+        elif header and not _UNITS.fullmatch(line) and not _is_units(line):
+            separator = _separator(line, header_separator)
+            if separator == "\t" and (header_separator != "\t" or "" in header[1:]):
+                separator = None  # The tabs line the columns up.
+            return Layout(row, separator, header)
+        elif not header and _is_point(cells(line, separator := _separator(line, None))):
+            _refuse_other_header(rows[:row], separator, len(trimmed(cells(line, separator))))
+            return Layout(row, separator, None)
+    if len(rows) <= MAX_TITLE_LINES and (header or (rows and is_count(rows.lines[-1]))):
+        return Layout(len(rows), header_separator, header or list(AXES))
+    raise SparseError(
+        f"no row of x, y and z is among its first {min(len(rows), MAX_TITLE_LINES):,} lines of "
+        "text; values must be separated by blanks, commas, semicolons or bars"
+    )
+
+
+def _header(line: str) -> tuple[list[str], str | None] | None:
+    """Returns the names and separator of a line that names all three axes."""
+    line = re.sub(r" (?=[(\[])", "", line.lstrip("#/% "))  # A unit stays with its name.
+    line = re.sub(r"^(columns|fields):? ", "", line, flags=re.I)
+    for separator in _SEPARATORS:
+        names = trimmed(cells(line, separator))
+        if set(AXES) <= set(standard_names(names)):
+            return names, separator
+    return None
+
+
+def _is_units(line: str) -> bool:
+    words = re.split(r"[\s;,|]+", line.strip())
+    return not any(map(is_numeric, words)) and sum(bool(_UNITS.match(w)) for w in words if w) >= 3
+
+
+def _separator(line: str, likely: str | None) -> str | None:
+    """Returns the separator that leaves the most numbers."""
+    return max((likely, *_SEPARATORS), key=lambda s: sum(map(is_numeric, cells(line, s))))
+
+
+def _is_point(row: list[str]) -> bool:
+    """Tells a point, even a damaged one, from a title."""
+    numbers = [is_numeric(cell) for cell in row if cell]
+    if len(numbers) < 2:
+        return False
+    mostly = sum(numbers) >= 2 and 2 * sum(numbers) > len(numbers)
+    return mostly or all(numbers[:3]) or (numbers[0] and not row[0].isdecimal())
+
+
+def _refuse_other_header(above: Rows, separator: str | None, width: int) -> None:
+    """A header that lacks an axis is no title: the first three columns may not be x, y and z."""
+    if not above:
+        return
+    line = above.lines[-1]
+    names = standard_names(trimmed(cells(line.lstrip("#/% "), separator)))
+    known = len(_HEADER_WORDS.intersection(name.rpartition("_")[2] for name in names))
+    separated = separator is not None and not is_comment(line)
+    if known >= 2 or (len(names) == width and (known or separated)):
+        raise above.error(
+            -1, f"a header must name the columns x, y and z, and this has {line.strip()[:80]!r}"
+        )
