@@ -69,7 +69,7 @@ def collate(
 
 
 def place(cloud: PointCloud, voxel_size: VoxelSize) -> Placed:
-    """The part of `collate` that needs only one cloud, and can run in parallel."""
+    """The part of `collate` that needs only one cloud. A `train.Task` runs it in parallel."""
     if not isinstance(cloud, PointCloud):
         raise SparseError(f"collate takes js.data.PointCloud objects, not {type(cloud).__name__}")
     exact = in_cells(cloud.xyz, voxel_size)

@@ -96,6 +96,10 @@ class Tensor(Generic[L]):
         """
         return self.unchecked(self.feats, self.layout.with_capacities(capacities, *later))
 
+    def with_fault(self, fault: Fault) -> Self:
+        """Adds a fault, such as that of a tensor whose features came here as a plain array."""
+        return self.on_masked(require_unstacked(self).feats, self.layout.with_fault(fault))
+
     def replace(self, *, feats: Any) -> Self:
         """Returns a tensor with other features, [N, C'], in the same rows."""
         return self.on(feats, require_unstacked(self).layout)

@@ -5,7 +5,7 @@ from jaxsparse.train.command import Command
 from jaxsparse.train.devices import AXIS, make_mesh, use_compilation_cache
 from jaxsparse.train.labelling import cross_entropy
 from jaxsparse.train.loop import evaluate, fit
-from jaxsparse.train.metrics import Scores
+from jaxsparse.train.metrics import Figures, Scores
 from jaxsparse.train.recipes import RECIPES, Recipe, quick_recipe
 from jaxsparse.train.segmentation import Segmentation
 from jaxsparse.train.settings import Settings
@@ -17,6 +17,7 @@ __all__ = [
     "RECIPES",
     "Classification",
     "Command",
+    "Figures",
     "Recipe",
     "Sample",
     "Scores",

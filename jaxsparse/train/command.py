@@ -11,6 +11,7 @@ from jaxsparse.errors import BackendError, SparseError
 from jaxsparse.train.devices import make_mesh, use_compilation_cache
 from jaxsparse.train.loop import fit
 from jaxsparse.train.recipes import Recipe
+from jaxsparse.train.settings import Settings
 from jaxsparse.train.task import Source, Task
 
 _SETTINGS = "steps", "batch_size", "voxel_size", "max_points", "crop", "eval_every", "seed"
@@ -59,13 +60,17 @@ class Command(argparse.ArgumentParser):
         except (SparseError, BackendError, FloatingPointError) as error:
             sys.exit(f"error: {error}")
 
+    def settings(self, train_set: Source) -> Settings:
+        """Returns the recipe's settings, with the flags that were given. Call it in `running`."""
+        flags = vars(self._flags)
+        overrides = {name: flags[name] for name in _SETTINGS if flags[name] is not None}
+        return self._recipe.settings(len(train_set), self._mesh.size, **overrides)
+
     def fit(
         self, model: nnx.Module, train_set: Source, val_set: Source, task: Task | None = None
     ) -> None:
         """Trains as the recipe and the flags say, and prints the scores. Call it in `running`."""
-        flags, mesh = vars(self._flags), self._mesh
-        overrides = {name: flags[name] for name in _SETTINGS if flags[name] is not None}
-        settings = self._recipe.settings(len(train_set), mesh.size, **overrides)
-        optimizer = self._recipe.optimizer(settings.steps, mesh.size)
+        settings = self.settings(train_set)
+        optimizer = self._recipe.optimizer(settings.steps, self._mesh.size)
         arguments = model, optimizer, train_set, val_set, settings
-        print(fit(*arguments, mesh=mesh, task=task, out=flags["out"]))
+        print(fit(*arguments, mesh=self._mesh, task=task, out=self._flags.out))

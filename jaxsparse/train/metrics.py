@@ -1,4 +1,4 @@
-"""Scores of predicted classes."""
+"""The reports of an evaluation."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -57,3 +57,16 @@ class Scores:
                 f"mIoU {self.miou:.1%}, accuracy {self.accuracy:.1%}",
             ]
         )
+
+
+class Figures:
+    """A report of named numbers: `Figures(iou=0.8)`."""
+
+    def __init__(self, **figures: float) -> None:
+        self._figures = {name: float(value) for name, value in figures.items()}
+
+    def record(self) -> dict[str, Any]:
+        return dict(self._figures)
+
+    def __str__(self) -> str:
+        return ", ".join(f"{name} {value:.3f}" for name, value in self._figures.items())

@@ -41,7 +41,7 @@ class _Pass:
 
     run: Any
     forward: Callable[[_State, Batches], Any]
-    plan: CapacityPlan = dataclasses.field(default_factory=CapacityPlan)
+    plan: CapacityPlan
     started: bool = False
 
 
@@ -88,7 +88,9 @@ class Trainer:
                 "in_specs": (P(), P(axis)),
                 "out_specs": P() if training else P(axis),
             }
-            return _Pass(jax.jit(jax.shard_map(run, mesh=mesh, **specs)), forward)
+            # It is made from one batch. In evaluation that is one sample a device, and varies more.
+            plan = CapacityPlan(headroom=0.2 if training else 0.5)
+            return _Pass(jax.jit(jax.shard_map(run, mesh=mesh, **specs)), forward, plan)
 
         self._training, self._predicting = make_pass(True), make_pass(False)
         params, others = nnx.state(model, nnx.Param, ...)
