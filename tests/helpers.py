@@ -1,5 +1,6 @@
 """Inputs and comparisons that many tests share."""
 
+import gc
 import os
 import re
 import subprocess
@@ -108,6 +109,13 @@ def primitives(jaxpr, pattern):
 def collectives(jaxpr):
     """Counts the collectives before XLA combines any."""
     return primitives(jaxpr, "psum|pm[ai][xn]|all_|ppermute")
+
+
+def memory_in_use():
+    """The live arrays, and the bytes of the resident set. Linux only."""
+    gc.collect()
+    pages = int(Path("/proc/self/statm").read_text().split()[1])
+    return len(jax.live_arrays()), pages * os.sysconf("SC_PAGESIZE")
 
 
 def run_python(*arguments, cwd=ROOT, check=True, **environment):

@@ -1,5 +1,4 @@
 import copy
-import gc
 import os
 import pickle
 
@@ -10,7 +9,14 @@ from flax import nnx
 
 import jaxsparse as js
 from jaxsparse import nn
-from tests.helpers import assert_close, normal, random_field, random_tensor, run_python
+from tests.helpers import (
+    assert_close,
+    memory_in_use,
+    normal,
+    random_field,
+    random_tensor,
+    run_python,
+)
 
 linux_only = pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs Linux")
 
@@ -39,9 +45,7 @@ def test_feeding_a_result_back_keeps_memory_flat(rng):
         nonlocal x
         for _ in range(rounds):
             x = js.conv(js.SparseTensor(x.feats, x.coords, batch_size=2), kernel)
-        gc.collect()
-        with open("/proc/self/statm") as file:
-            return len(jax.live_arrays()), int(file.read().split()[1]) * os.sysconf("SC_PAGESIZE")
+        return memory_in_use()
 
     (arrays, memory), (arrays_later, memory_later) = after(50), after(1000)
     assert arrays_later <= arrays

@@ -5,7 +5,7 @@ import contextlib
 import itertools
 import math
 import os
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +17,9 @@ from jaxsparse.train.prefetch import prefetch
 from jaxsparse.train.settings import Settings
 from jaxsparse.train.task import Batches, Sample, Source, Task
 
-_PLANNING_SAMPLES = 32  # Counted before the first batch, so that the first plan is likely to last.
+# Counted before the first batch, so that the first plan is likely to last: 32 samples, or up to 256
+# while they are small.
+_PLANNING_SAMPLES, _PLANNING_POINTS = (32, 256), 250_000
 _MAX_WORKERS = 16
 _ORDER, _AUGMENT = range(2)  # Separate random streams.
 
@@ -74,13 +76,24 @@ def _stream(
     loading = prefetch(load, range(count), workers=workers, ahead=2 * batch_size)
     with contextlib.closing(loading):
         groups = iter(lambda: list(itertools.islice(loading, batch_size)), [])
-        first = list(itertools.islice(groups, math.ceil(_PLANNING_SAMPLES / batch_size)))
+        first = _planning_groups(groups)
         for i, placed in _by_place(list(itertools.chain(*first))):
             reserve(placed, batch_size // shards, plans[i])
         # One worker, so that the plan grows in the same way in every run. It also draws the
         # samples, or the consumer would wait for those of a later step.
         queue, turns = itertools.chain(first, groups), range(math.ceil(count / batch_size))
         yield from prefetch(lambda _: collate(next(queue)), turns, workers=1, ahead=1)
+
+
+def _planning_groups(groups: Iterator[list[_Named]]) -> list[list[_Named]]:
+    (least, most), taken, samples, points = _PLANNING_SAMPLES, [], 0, 0
+    for group in groups:
+        taken.append(group)
+        samples += len(group)
+        points += sum(len(sample.clouds[0].cloud) for sample, _ in group)
+        if samples >= (least if points >= _PLANNING_POINTS else most):
+            break
+    return taken
 
 
 def _by_place(group: list[_Named]) -> list[tuple[int, tuple[Placed, ...]]]:

@@ -92,12 +92,12 @@ _SCANNET = {
     "augmentation": Augmentation(scale=(0.9, 1.1), mirror=True, shift=1.0),
     "eval_every": 1000,
 }
-_UPRIGHT = Augmentation(rotation=0, scale=(1, 1), stretch=0.1, shift=0.2, jitter=0.0125)
+_UPRIGHT = Augmentation(rotation=0, mirror=True, stretch=0.15, shift=0.05, jitter=0.0125)
 _MODELNET = {
     "steps": 100_000,
     "batch_size": 32,
     "voxel_size": 0.05,
-    "augmentation": _UPRIGHT,
+    "augmentation": Augmentation(rotation=0, scale=(1, 1), stretch=0.1, shift=0.2, jitter=0.0125),
     "eval_every": 1000,
 }
 
@@ -112,7 +112,7 @@ RECIPES = {
     },
     "fcnn": {
         "small": quick_recipe(
-            0.25, 3e-3, steps=300, batch_size=16, voxel_size=0.05, augmentation=_UPRIGHT
+            0.25, 3e-3, steps=500, batch_size=16, voxel_size=0.05, augmentation=_UPRIGHT
         ),
         "paper": Recipe(1.0, functools.partial(_settings, _MODELNET), _modelnet_optimizer),
     },

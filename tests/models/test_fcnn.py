@@ -24,7 +24,7 @@ def test_empty_samples_and_faults_stay_out_of_the_statistics(rng):
     assert_trees_close((padded[:3], same), (logits, statistics), 1e-4)
     assert not padded[3].any()
 
-    faulty = points.unchecked(points.feats, points.layout.with_fault(js.Fault.overflow(2, 1, (1,))))
+    faulty = points.with_fault(js.Fault.overflow(2, 1, (1,)))
     logits, after = run(model, faulty)
     assert np.isnan(logits).all()
     assert_trees_close(after, nnx.state(model, nnx.BatchStat), 0)

@@ -14,8 +14,7 @@ KERNEL = normal(np.random.default_rng(1), 3, 2, 3, 4, 2)
 
 
 def as_points(x):
-    points = js.TensorField(x.feats, x.coords[:, 1:] * 0.7, x.batch, x.batch_size)
-    return points.on(x.feats, points.layout.with_fault(x.fault))
+    return js.TensorField(x.feats, x.coords[:, 1:] * 0.7, x.batch, x.batch_size).with_fault(x.fault)
 
 
 def attention(padded):

@@ -1,0 +1,68 @@
+import numpy as np
+import pytest
+
+import jaxsparse as js
+from jaxsparse.data import LabelledClouds
+from tests.data.files import write_ply
+from tests.helpers import assert_close
+
+SURVEYED = np.array([770_500.0, 6_277_550.0, 20.0])
+
+
+def tile(path, rng, labels=(2, 6, 64), **fields):
+    xyz, intensity = SURVEYED + rng.random((30, 3)), np.uint16(rng.integers(0, 4000, 30))
+    fields = {"intensity": intensity, "red": np.full(30, 0.1), "gps_time": xyz[:, 0]} | fields
+    write_ply(path, xyz, label=np.resize(np.int32(labels), 30), **fields)
+    return xyz
+
+
+def test_classes_and_inputs_are_found_and_the_last_fifth_is_held_out(tmp_path, rng):
+    first = tile(tmp_path / "a/0.ply", rng, (2, -1, 6, 7))
+    for i in range(1, 10):
+        tile(tmp_path / f"b/{i}.PLY", rng)
+    (tmp_path / "._0.ply").write_text("a Mac's notes")
+    (tmp_path / "b/loop").symlink_to(tmp_path)
+    train_set, val_set = LabelledClouds.split(tmp_path, ignore=[7])
+
+    assert ([file.name for file in val_set.files], len(train_set)) == (["8.PLY", "9.PLY"], 8)
+    assert train_set.class_names == val_set.class_names == ("2", "6", "64")
+    assert (train_set.schema.fields, train_set.in_features) == (("intensity",), 2)
+    assert train_set[0].labels[:4].tolist() == [0, -1, 1, -1]
+    assert np.abs(train_set[0].xyz).max() < 1
+    assert_close(np.diff(train_set[0].xyz, axis=0), np.diff(first, axis=0), 1e-12)
+    inputs = np.concatenate([train_set.inputs(cloud) for cloud in train_set])
+    assert_close([inputs.mean(axis=0), inputs.std(axis=0)], [[0, 0], [1, 1]])
+
+
+def test_a_pattern_or_a_folder_chooses_the_validation_files(tmp_path, rng):
+    for name in ("train/a.ply", "val/b.ply", "z.ply"):
+        tile(tmp_path / name, rng)
+    assert [file.name for file in LabelledClouds.split(tmp_path)[1].files] == ["b.ply"]
+    assert [file.name for file in LabelledClouds.split(tmp_path, "a*")[1].files] == ["a.ply"]
+    for pattern in ("nothing", "*"):
+        with pytest.raises(js.SparseError, match="some must validate, and some train"):
+            LabelledClouds.split(tmp_path, pattern)
+
+
+def test_clouds_with_no_field_give_the_height_alone(tmp_path, rng):
+    for name in "ab":
+        write_ply(tmp_path / f"{name}.ply", rng.random((4, 3)), label=np.int32([0, 1, 0, 1]))
+    train_set, _ = LabelledClouds.split(tmp_path)
+    assert train_set.inputs(train_set[0]).shape == (4, train_set.in_features) == (4, 1)
+
+
+@pytest.mark.parametrize(
+    ("write", "message"),
+    [
+        (lambda path, rng: None, "holds 1 point cloud files"),
+        (lambda path, rng: tile(path, rng, [2]), "have 1 classes"),
+        (lambda path, rng: write_ply(path, np.eye(3)), r"b\.ply has no labels"),
+        (lambda path, rng: write_ply(path, np.full((1, 3), np.nan)), r"b\.ply has no finite point"),
+        (lambda path, rng: tile(path, rng, red=np.full(30, np.inf)), r"b\.ply has a value of red"),
+    ],
+)
+def test_a_folder_that_cannot_train_says_why(tmp_path, rng, write, message):
+    tile(tmp_path / "a.ply", rng, [2])
+    write(tmp_path / "b.ply", rng)
+    with pytest.raises(js.SparseError, match=message):
+        LabelledClouds.split(tmp_path)

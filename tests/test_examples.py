@@ -1,0 +1,100 @@
+"""The examples, run as a user runs them."""
+
+import json
+
+import numpy as np
+import pytest
+
+from tests.data.files import write_archive, write_scene
+from tests.helpers import ROOT, run_python
+
+QUICK = {"JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}  # For runs that mostly compile.
+
+
+def example(name, folder, flags, *more, **options):
+    script = ROOT / f"examples/train_{name}.py"
+    environment = {"XDG_CACHE_HOME": str(folder / "cache"), "JAXSPARSE_BACKEND": "native"}
+    return run_python(script, *flags.split(), *more, cwd=folder, **environment, **options)
+
+
+def records(folder):
+    (file,) = folder.glob("runs/*/metrics.jsonl")
+    *steps, scores = map(json.loads, file.read_text().splitlines())
+    return [step["loss"] for step in steps], scores
+
+
+def test_a_few_steps_on_eight_devices(tmp_path):
+    flags = "--devices 8 --steps 6 --width 0.125 --voxel-size 0.5"
+    output = example("spvcnn", tmp_path, flags, **QUICK).stdout
+    losses, scores = records(tmp_path)
+    assert "8 CPU devices" in output
+    assert all(name in output for name in ("ground", "person", "mIoU"))
+    assert (len(losses), scores["step"]) == (6, 6)
+    assert losses[-1] < losses[0]
+    assert any((tmp_path / "cache/jaxsparse").iterdir())
+
+
+@pytest.mark.parametrize(
+    ("name", "flags", "message"),
+    [
+        ("spvcnn", "--data nowhere", "nowhere does not exist"),
+        ("minkunet", "--data .", "holds 0 point cloud files"),
+        ("classifier", "--width -1", "width must"),
+        ("second", "--steps 0", "steps must"),
+    ],
+)
+def test_bad_flags_get_one_line(tmp_path, name, flags, message):
+    result = example(name, tmp_path, flags, check=False)
+    assert result.returncode == 1
+    assert message in result.stderr
+    assert "Traceback" not in result.stderr
+
+
+@pytest.mark.slow
+def test_the_main_job(tmp_path):
+    example("spvcnn", tmp_path, "--devices 8")
+    losses, scores = records(tmp_path)
+    assert losses[-1] < losses[0] / 2
+    assert min(scores["iou"].values()) > 0.4
+
+
+@pytest.mark.slow
+def test_the_published_size_takes_steps_on_real_scans(tmp_path, semantickitti):
+    flags = "--devices 2 --recipe paper --batch-size 2 --steps 2 --dtype bfloat16 --data"
+    example("spvcnn", tmp_path, flags, semantickitti)
+    losses, _ = records(tmp_path)
+    assert len(losses) == 2
+    assert np.isfinite(losses).all()
+
+
+@pytest.mark.slow
+def test_minkunet_learns_scannets_layout(tmp_path):
+    for room in range(3):
+        write_scene(tmp_path, f"scene000{room}_00")
+    example("minkunet", tmp_path, "--devices 2 --steps 30 --width 0.125 --data .", **QUICK)
+    losses, scores = records(tmp_path)
+    assert losses[-1] < losses[0] / 2
+    assert "otherfurniture" in scores["iou"]
+
+
+@pytest.mark.slow
+def test_splat_fcnn_learns_modelnets_archives(tmp_path):
+    for split in ("train", "test"):
+        write_archive(tmp_path / f"ply_data_{split}0.h5", [0, 1, 2], points=256)
+    flags = "--devices 2 --steps 60 --width 0.125 --model splat --data ."
+    example("classifier", tmp_path, flags, **QUICK)
+    assert records(tmp_path)[1]["accuracy"] == 1
+
+
+@pytest.mark.slow
+def test_seconds_backbone_learns(tmp_path):
+    example("second", tmp_path, "--devices 2 --batch-size 2 --steps 20 --voxel-size 0.4", **QUICK)
+    losses, _ = records(tmp_path)
+    assert losses[-1] < losses[0] / 2
+
+
+@pytest.mark.slow
+def test_completed_shapes_overlap_better_than_their_halves(tmp_path):
+    example("completion", tmp_path, "--devices 2 --steps 100 --voxel-size 0.125", **QUICK)
+    _, scores = records(tmp_path)
+    assert scores["output_iou"] > scores["input_iou"] + 0.1
