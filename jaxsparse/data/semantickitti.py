@@ -90,8 +90,12 @@ class SemanticKITTI(Dataset):
     def describe(self, index: int) -> str:
         return str(self.files[index])
 
+    def raw_ids(self, index: int) -> np.ndarray:
+        """Returns the file's own id for each point of a labelled scan."""
+        return _read_ids(_label_file(self.files[index]))
+
     def _read_labels(self, file: Path) -> np.ndarray:
-        ids = np.fromfile(file, "<u4") & 0xFFFF  # The high half numbers the instances.
+        ids = _read_ids(file)
         labels = self._class_of[ids]
         if (unknown := np.unique(ids[labels == _UNKNOWN])).size:
             raise SparseError(f"{file} has ids that SemanticKITTI lacks: {unknown[:10].tolist()}")
@@ -109,6 +113,10 @@ class SemanticKITTI(Dataset):
             raise SparseError(
                 f"{labels} holds {size / _LABEL_BYTES:.10g} labels, but {file} has {points} points"
             )
+
+
+def _read_ids(file: Path) -> np.ndarray:
+    return np.fromfile(file, "<u4") & 0xFFFF  # The high half numbers the instances.
 
 
 def _label_file(scan: Path) -> Path:

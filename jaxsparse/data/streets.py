@@ -58,12 +58,12 @@ class SimulatedStreets(Dataset):
 def _scan(split: int, index: int, beams: int, columns: int, reach: float) -> PointCloud:
     rng = np.random.default_rng([split, index])
     lidar = Lidar(np.radians(np.linspace(-24, 10, beams)), columns, reach)
-    _Street(lidar, reach, rng).build()
+    Street(lidar, reach, rng).build()
     xyz, labels = lidar.returns(0.015, rng)
     return PointCloud(xyz, rng.random(len(xyz), np.float32), labels)
 
 
-class _Street:
+class Street:
     """A road through the origin, lined with parked cars, a pavement and buildings."""
 
     def __init__(self, lidar: Lidar, reach: float, rng: np.random.Generator) -> None:
@@ -98,12 +98,12 @@ class _Street:
             across = side * (line + self.draw(0, 2) + size[1] / 2)
             self.lidar.box(BUILDING, self.at(along, across, size[2] / 2 - 0.3), size, self.heading)
 
-    def car(self, along: float, across: float) -> None:
+    def car(self, along: float, across: float, label: int = CAR) -> None:
         length, width, roof = self.draw(3.6, 4.8), self.draw(1.6, 1.9), self.draw(0.45, 0.7)
         yaw = self.heading + self.draw(-0.08, 0.08)
-        self.lidar.box(CAR, self.at(along, across, 0.55), (length, width, 0.7), yaw)
+        self.lidar.box(label, self.at(along, across, 0.55), (length, width, 0.7), yaw)
         cabin = self.at(along + self.draw(-0.4, 0.4), across, 0.9 + roof / 2)
-        self.lidar.box(CAR, cabin, (0.55 * length, width - 0.2, roof), yaw)
+        self.lidar.box(label, cabin, (0.55 * length, width - 0.2, roof), yaw)
 
     def pole(self, along: float, across: float) -> None:
         self.upright(POLE, along, across, self.draw(0.15, 0.3), 0, self.draw(3.5, 7))

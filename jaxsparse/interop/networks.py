@@ -59,6 +59,18 @@ _MINKOWSKI_FCNN: Rules = [
     (r"layer", "0"),
     (r"norm", "1.bn"),
 ]
+_RIGID_FLOW: Rules = [
+    (r"^backbone\.down\.(\d)\.([a-z]+)", lambda m: f"encoder.{m[2]}{int(m[1]) + 1}"),
+    (r"^backbone\.up\.(\d)\.([a-z]+)", lambda m: f"decoder.{m[2]}{4 - int(m[1])}_tr"),
+    (r"^backbone\.mix", "decoder.conv1_tr"),
+    (r"^backbone", "decoder"),
+    (r"convs\.(\d)", lambda m: f"conv{int(m[1]) + 1}"),
+    (r"^refiner", "flow_refiner"),
+    (r"^foreground\.hidden", "seg_decoder.seg_head_1"),
+    (r"^foreground\.norm", "seg_decoder.norm_1"),
+    (r"^foreground\.final", "seg_decoder.seg_head_2"),
+    (r"^(alpha|beta)$", r"ego_motion_decoder.\1"),
+]
 _OPENPCDET: Rules = [
     (r"^stem\.0", "conv_input"),
     (r"^stem\.1", "conv1.0"),
@@ -89,10 +101,18 @@ def load_torchsparse(model: nnx.Module, state_dict: Source) -> None:
 
 
 def load_minkowski(model: nnx.Module, state_dict: Source) -> None:
-    """`load_torchsparse` for MinkowskiEngine's `MinkUNet14`, 18 and 34, `FCNN` and `SplatFCNN`."""
-    if not isinstance(model, IndoorUNet | models.FCNN):
-        raise _unknown(model, "a MinkUNet14, 18 or 34, or an FCNN", "minkowski")
-    rules = _MINKOWSKI_UNET if isinstance(model, IndoorUNet) else _MINKOWSKI_FCNN
+    """`load_torchsparse` for MinkowskiEngine's `MinkUNet14`, 18 and 34, `FCNN` and `SplatFCNN`.
+
+    It also loads Rigid3DSceneFlow's weights into a `SceneFlow`.
+    """
+    known = {
+        IndoorUNet: _MINKOWSKI_UNET,
+        models.FCNN: _MINKOWSKI_FCNN,
+        models.SceneFlow: _RIGID_FLOW,
+    }
+    rules = next((rules for kind, rules in known.items() if isinstance(model, kind)), None)
+    if rules is None:
+        raise _unknown(model, "a MinkUNet14, 18 or 34, an FCNN or a SceneFlow", "minkowski")
     _load(model, read_state_dict(state_dict), rules, minkowski_kernel)
 
 

@@ -3,6 +3,7 @@
 from jaxsparse.models.fcnn import FCNN, SplatFCNN
 from jaxsparse.models.indoor import MinkUNet14, MinkUNet18, MinkUNet34, MinkUNet34C
 from jaxsparse.models.minkunet import MinkUNet
+from jaxsparse.models.scene_flow import SceneFlow
 from jaxsparse.models.second import VoxelBackbone
 from jaxsparse.models.spvcnn import SPVCNN
 
@@ -14,6 +15,7 @@ __all__ = [
     "MinkUNet18",
     "MinkUNet34",
     "MinkUNet34C",
+    "SceneFlow",
     "SplatFCNN",
     "VoxelBackbone",
 ]

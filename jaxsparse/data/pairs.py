@@ -1,0 +1,191 @@
+"""Pairs of scans for scene flow, with y up and z forward, and folders of them."""
+
+import abc
+import dataclasses
+import os
+import zipfile
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxsparse.data.cloud import PointCloud
+from jaxsparse.errors import SparseError
+from jaxsparse.tensor.arguments import one_of
+
+# From a LiDAR's axes (x forward, y left, z up) to a pair's (x left, y up, z forward).
+FROM_LIDAR = np.eye(4)[[1, 2, 0, 3]]
+KITTI_GROUND = -1.4
+SPLITS = ("train", "val")
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Pair:
+    """Two scans, each in its sensor's frame. Labels are 1 for foreground, 0, or -1 for unknown.
+
+    Attributes:
+      source: the earlier scan.
+      target: the later one.
+      flow: [N, 3]: where each source point is in the target's frame, less where it was. A row of
+        NaN is unknown.
+      ego: [4, 4]: the motion that takes what stands still from the source's frame to the target's.
+    """
+
+    source: PointCloud
+    target: PointCloud
+    flow: np.ndarray | None = None
+    ego: np.ndarray | None = None
+
+    def select(self, source_rows: Any, target_rows: Any) -> "Pair":
+        """Returns the points that an index array or a mask picks of each scan."""
+        flow = None if self.flow is None else self.flow[source_rows]
+        return Pair(
+            self.source.select(source_rows), self.target.select(target_rows), flow, self.ego
+        )
+
+    def transformed(self, of_source: np.ndarray, of_target: np.ndarray) -> "Pair":
+        """Moves each scan by its own [4, 4] matrix, and corrects the flow and the ego-motion."""
+        source = dataclasses.replace(self.source, xyz=transform(of_source, self.source.xyz))
+        target = dataclasses.replace(self.target, xyz=transform(of_target, self.target.xyz))
+        flow, ego = self.flow, self.ego
+        if flow is not None:
+            flow = transform(of_target, self.source.xyz + flow) - source.xyz
+        if ego is not None:
+            ego = of_target @ ego @ np.linalg.inv(of_source)
+        return Pair(source, target, flow, ego)
+
+
+class PairDataset(abc.ABC):
+    """Pairs to train or to evaluate on. Loader threads share one instance.
+
+    Attributes:
+      ground: the height at and below which points are ground, or None if there is none to drop.
+    """
+
+    ground: float | None = None
+
+    @abc.abstractmethod
+    def __len__(self) -> int: ...
+
+    @abc.abstractmethod
+    def __getitem__(self, index: int) -> Pair: ...
+
+    def describe(self, index: int) -> str:
+        """Names a pair in error messages."""
+        return f"pair {index}"
+
+
+class PairFolder(PairDataset):
+    """One `.npz` file for each pair, as Rigid3DSceneFlow stores them. Pickles are never loaded.
+
+    A file holds `pc1` [N, 3] and `pc2` [M, 3]; optionally `flow` [N, 3], SemanticKITTI's raw ids
+    `sem_label_s` [N] and `sem_label_t` [M], and `pose_s` and `pose_t` [4, 4]. Without `flow`, the
+    poses give that of the points labelled background.
+
+    Args:
+      root: holds the folders `train` and `val`. Or it holds the files themselves, and then the
+        last fifth by name validates.
+      split: "train" or "val".
+      ground: see `PairDataset`. KITTI's is -1.4.
+    """
+
+    def __init__(
+        self, root: str | os.PathLike[str], split: str = "train", ground: float | None = None
+    ) -> None:
+        one_of(split, "split", SPLITS)
+        root, self.ground = Path(root), ground
+        if not root.is_dir():
+            raise SparseError(f"the folder of pairs {root} does not exist")
+        if any((root / name).is_dir() for name in SPLITS):
+            self.files = sorted((root / split).rglob("[!.]*.npz"))
+            if not self.files:
+                raise SparseError(f"{root / split} has no .npz pairs")
+            return
+        files = sorted(root.rglob("[!.]*.npz"))
+        if len(files) < 2:
+            raise SparseError(
+                f"{root} has {len(files)} .npz pairs, but training and validation each need one"
+            )
+        cut = len(files) - max(len(files) // 5, 1)
+        self.files = files[:cut] if split == "train" else files[cut:]
+
+    def __len__(self) -> int:
+        return len(self.files)
+
+    def __getitem__(self, index: int) -> Pair:
+        file = self.files[index]
+        try:
+            return _pair(_arrays(file))
+        except SparseError as error:
+            raise SparseError(f"{file}: {error}") from None
+
+    def describe(self, index: int) -> str:
+        return str(self.files[index])
+
+
+def transform(matrix: np.ndarray, xyz: np.ndarray) -> np.ndarray:
+    """Applies a [4, 4] matrix to points [N, 3]."""
+    return np.einsum("ij,nj->ni", matrix[:3, :3], xyz) + matrix[:3, 3]
+
+
+def foreground(ids: np.ndarray) -> np.ndarray:
+    """From SemanticKITTI's raw ids to 1 for what can move, 0 for the rest, and -1 for id 0."""
+    return np.where(ids <= 0, -1, (ids < 40) | (ids > 99)).astype(np.int32)
+
+
+def require_rigid(pose: np.ndarray, name: str) -> np.ndarray:
+    """Returns a [4, 4] matrix if it is a rotation and a translation, and raises otherwise."""
+    rotation = pose[:3, :3]
+    if not (
+        np.isfinite(pose).all()
+        and np.allclose(rotation @ rotation.T, np.eye(3), atol=1e-2)
+        and np.allclose(pose[3], [0, 0, 0, 1], atol=1e-4)
+    ):
+        raise SparseError(f"{name} is not a rigid motion")
+    return pose
+
+
+_KEYS = ("pc1", "pc2", "flow", "sem_label_s", "sem_label_t", "pose_s", "pose_t")
+
+
+def _arrays(file: Path) -> dict[str, np.ndarray]:
+    try:
+        with file.open("rb") as stream, np.lib.npyio.NpzFile(stream, allow_pickle=False) as archive:
+            return {key: np.asarray(archive[key]) for key in _KEYS if key in archive}
+    except (ValueError, OSError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise SparseError(f"it is not a whole archive of plain arrays ({error})") from None
+
+
+def _pair(arrays: dict[str, np.ndarray]) -> Pair:
+    def read(key: str, *shape: int | None) -> np.ndarray:
+        if key not in arrays:
+            raise SparseError(f"it has no array {key}")
+        array = arrays[key]
+        fits = array.ndim == len(shape) and all(
+            want in (None, got) for want, got in zip(shape, array.shape, strict=True)
+        )
+        if not fits or array.dtype.kind not in "fiu":
+            wanted = ", ".join("N" if size is None else str(size) for size in shape)
+            raise SparseError(f"{key} must be numbers [{wanted}], not {array.dtype} {array.shape}")
+        if not np.isfinite(array).all():
+            raise SparseError(f"{key} has values that are not finite")
+        return array.astype(np.float64)
+
+    def cloud(key: str, labels: str) -> PointCloud:
+        xyz = read(key, None, 3)
+        if labels not in arrays:
+            return PointCloud(xyz)
+        return PointCloud(xyz, labels=foreground(read(labels, len(xyz)).astype(np.int64) & 0xFFFF))
+
+    source, target = cloud("pc1", "sem_label_s"), cloud("pc2", "sem_label_t")
+    flow = ego = None
+    if "pose_s" in arrays or "pose_t" in arrays:
+        before, after = (require_rigid(read(key, 4, 4), key) for key in ("pose_s", "pose_t"))
+        ego = np.linalg.inv(after) @ before
+    if "flow" in arrays:
+        flow = read("flow", len(source), 3)
+    elif ego is not None and source.labels is not None:
+        still = (source.labels == 0)[:, None]
+        flow = np.where(still, transform(ego, source.xyz) - source.xyz, np.nan)
+    return Pair(source, target, flow, ego)
