@@ -1,5 +1,6 @@
 """Faults that users of other sparse libraries have met. The tests of each part hold the others."""
 
+import argparse
 import re
 import runpy
 import shlex
@@ -165,22 +166,36 @@ def test_a_conv_names_the_versions_of_an_incompatible_library(monkeypatch, newer
         js.conv(line([0], [1]), ones(1, 11, 13))
 
 
-def documented_commands(*start):
-    """The words after `start` in the documents' shell examples."""
+def documented_commands(program):
+    """The arguments of each call to a program in the documents' shell examples."""
     text = "".join(p.read_text("utf-8") for p in [ROOT / "README.md", *ROOT.glob("docs/*.md")])
     blocks = "".join(re.findall(r"^```sh\n(.*?)^```", text, re.M | re.S)).replace("\\\n", "")
     commands = [shlex.split(row, comments=True) for row in blocks.splitlines()]
-    found = [words[len(start) :] for words in commands if tuple(words[: len(start)]) == start]
+    found = [words[1:] for words in commands if words[:1] == [program]]
     assert found
     return found
 
 
-def test_the_documents_commands_name_targets_and_flags_that_exist(monkeypatch):
+def test_the_documents_name_make_targets_that_exist():
     targets = re.findall(r"^([\w-]+):", (ROOT / "Makefile").read_text("utf-8"), re.M)
     assert {words[0] for words in documented_commands("make")} <= set(targets)
 
-    script = "examples/train_spvcnn.py"
-    parse = runpy.run_path(ROOT / script)["parse_arguments"]
-    for flags in documented_commands("python", script):
-        monkeypatch.setattr(sys, "argv", [script, *flags])
-        parse()  # Exits on a flag or a value that it does not know.
+
+def test_the_documents_commands_have_flags_that_parse(monkeypatch):
+    class Parsed(BaseException):
+        pass
+
+    def parse_and_stop(parser, *arguments):
+        parse(parser, *arguments)  # Exits on a flag or a value that it does not know.
+        raise Parsed
+
+    parse = argparse.ArgumentParser.parse_args
+    monkeypatch.setattr(argparse.ArgumentParser, "parse_args", parse_and_stop)
+    for words in documented_commands("python"):
+        is_module = words[0] == "-m"
+        run, target = (
+            (runpy.run_module, words[1]) if is_module else (runpy.run_path, ROOT / words[0])
+        )
+        monkeypatch.setattr(sys, "argv", words[is_module:])
+        with pytest.raises(Parsed):
+            run(target, run_name="__main__")
