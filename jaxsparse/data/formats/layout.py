@@ -12,6 +12,7 @@ from jaxsparse.errors import SparseError
 _SEPARATORS = (";", "|", "\t", ",", None)  # None stands for any run of blanks.
 _COMMENT = re.compile(r"\s*(//|%|#(?!N/A|[A-Z/0]+[!?]))")  # #N/A and #NUM! are spreadsheet cells.
 _UNITS = re.compile(r"\W*($|([mck]?m|ft|feet|met(er|re)s?)\b)", re.I)  # Or a rule of dashes.
+_GROUPED = re.compile(r"[-+]?\d{1,3}([,.'\s]\d{3})+([.,]\d+)?")
 _HEADER_WORDS = {*AXES, "id", "lat", "lon", "latitude", "longitude"}
 
 
@@ -31,8 +32,9 @@ def is_count(line: str) -> bool:
 
 
 def is_numeric(cell: str) -> bool:
-    """Whether a cell is a number with a decimal point or a decimal comma."""
-    return not cell.endswith(",") and is_number(cell.replace(",", "."))
+    """Whether a cell is meant as a number, whatever marks its decimals and thousands."""
+    plain = not cell.endswith(",") and is_number(cell.replace(",", "."))
+    return plain or _GROUPED.fullmatch(cell) is not None
 
 
 def cells(line: str, separator: str | None) -> list[str]:
@@ -52,19 +54,19 @@ def trimmed(row: list[str]) -> list[str]:
 
 def find(rows: Rows) -> Layout:
     header: list[str] | None = None
-    header_separator = None
+    header_separator, header_row = None, 0
     for row, line in enumerate(rows.lines[:MAX_TITLE_LINES]):
         check_text(line, rows.numbers[row])
         if named := _header(line):
-            header, header_separator = named
+            (header, header_separator), header_row = named, row
         elif is_comment(line) or is_count(line):
             continue
         elif header and not _UNITS.fullmatch(line) and not _is_units(line):
-            separator = _separator(line, header_separator)
-            if separator == "\t" and (header_separator != "\t" or "" in header[1:]):
-                separator = None  # The tabs line the columns up.
-            return Layout(row, separator, header)
-        elif not header and _is_point(cells(line, separator := _separator(line, None))):
+            if header_separator is None and any(re.search("[,;]", name) for name in header):
+                raise rows.error(header_row, "the header mixes separators")
+            fits = len(cells(line, header_separator)) == len(header)
+            return Layout(row, header_separator if fits else _separator(line), header)
+        elif not header and _is_point(cells(line, separator := _separator(line))):
             _refuse_other_header(rows[:row], separator, len(trimmed(cells(line, separator))))
             return Layout(row, separator, None)
     if len(rows) <= MAX_TITLE_LINES and (header or (rows and is_count(rows.lines[-1]))):
@@ -81,7 +83,8 @@ def _header(line: str) -> tuple[list[str], str | None] | None:
     line = re.sub(r"^(columns|fields):? ", "", line, flags=re.I)
     for separator in _SEPARATORS:
         names = trimmed(cells(line, separator))
-        if set(AXES) <= set(standard_names(names)):
+        aligned = separator == "\t" and "" in names[1:]
+        if not aligned and set(AXES) <= set(standard_names(names)):
             return names, separator
     return None
 
@@ -91,9 +94,14 @@ def _is_units(line: str) -> bool:
     return not any(map(is_numeric, words)) and sum(bool(_UNITS.match(w)) for w in words if w) >= 3
 
 
-def _separator(line: str, likely: str | None) -> str | None:
-    """Returns the separator that leaves the most numbers."""
-    return max((likely, *_SEPARATORS), key=lambda s: sum(map(is_numeric, cells(line, s))))
+def _separator(line: str) -> str | None:
+    """Returns the first separator that leaves three numbers, or else the one that leaves most."""
+    blanks_first = (";", "|", "\t", None, ",")  # Between blanks, a comma is a decimal mark.
+    best = max(blanks_first, key=lambda s: min(sum(map(is_numeric, cells(line, s))), 3))
+    row = trimmed(cells(line, best))
+    # Tabs in runs, or among spaces, only line the columns up.
+    aligned = any(not cell or (" " in cell and not is_numeric(cell)) for cell in row)
+    return None if best == "\t" and aligned else best
 
 
 def _is_point(row: list[str]) -> bool:

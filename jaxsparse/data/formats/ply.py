@@ -5,8 +5,9 @@ time, so the header is checked here first and ASCII rows are parsed in bulk.
 """
 
 import dataclasses
+import io
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import numpy as np
 
@@ -26,6 +27,10 @@ _SIZES = {
 }
 _FORMATS = ("ascii", "binary_little_endian", "binary_big_endian")
 _CORNERS = ("vertex_indices", "vertex_index")
+_TO_ASCII = bytes(byte if byte < 128 else ord("a") + byte % 26 for byte in range(256))
+
+
+_Data = Rows | dict[str, np.ndarray]  # An element's ASCII rows, or its properties' values.
 
 
 @dataclasses.dataclass
@@ -34,6 +39,21 @@ class _Element:
     properties: list[str] = dataclasses.field(default_factory=list)
     lists: set[str] = dataclasses.field(default_factory=set)
     least_bytes: int = 0  # Of one binary row whose lists are empty.
+
+
+class _Source(io.BufferedReader):
+    """The file as plyfile needs it: an ASCII header, and no read larger than the file."""
+
+    def __init__(self, path: Path, header_bytes: int) -> None:
+        super().__init__(io.FileIO(path))
+        self._left, self._size = header_bytes, path.stat().st_size
+
+    def read(self, size: int | None = -1) -> bytes:
+        data = super().read(size and min(size, self._size))
+        if self._left > 0:
+            data = data[: self._left].translate(_TO_ASCII) + data[self._left :]
+            self._left -= len(data)
+        return data
 
 
 def read(path: Path) -> PointCloud:
@@ -49,17 +69,17 @@ def read_mesh(path: Path) -> tuple[np.ndarray, np.ndarray]:
     return xyz, polygons.fan(*_faces(elements["face"], data["face"]), len(xyz))
 
 
-def _load(path: Path) -> tuple[dict[str, _Element], dict[str, Rows | np.ndarray]]:
+def _load(path: Path) -> tuple[dict[str, _Element], dict[str, _Data]]:
     with path.open("rb") as file:
         is_text, elements, line = _header(file)
         claim = " and ".join(f"{e.count:,} {name} rows" for name, e in elements.items())
         if not is_text:
             least = sum(element.count * element.least_bytes for element in elements.values())
             check_bytes(claim, least, path.stat().st_size - file.tell())
-            return elements, _binary(path)
+            return elements, _binary(path, file.tell(), elements)
         rows = Rows.of(decode(file.read()), line + 1)
     rows.expect(sum(element.count for element in elements.values()), claim)
-    data: dict[str, Rows | np.ndarray] = {}
+    data: dict[str, _Data] = {}
     start = 0
     for name, element in elements.items():
         data[name] = rows[start : start + element.count]
@@ -108,20 +128,28 @@ def _header(file: BinaryIO) -> tuple[bool, dict[str, _Element], int]:
     return layout == "ascii", elements, line
 
 
-def _binary(path: Path) -> dict[str, Any]:
+def _binary(path: Path, header_bytes: int, elements: dict[str, _Element]) -> dict[str, _Data]:
     plyfile = needed("plyfile")
     try:
         try:  # Faces that are all triangles can be read as one array.
             triangles = {"face": dict.fromkeys(_CORNERS, 3)}
-            ply = plyfile.PlyData.read(path, known_list_len=triangles)
+            with _Source(path, header_bytes) as file:
+                ply = plyfile.PlyData.read(file, known_list_len=triangles)
         except plyfile.PlyElementParseError:
-            ply = plyfile.PlyData.read(path)
-    except (plyfile.PlyParseError, ValueError, OverflowError, MemoryError) as error:
+            with _Source(path, header_bytes) as file:
+                ply = plyfile.PlyData.read(file)
+        return {
+            name: {
+                ours: np.asarray(theirs[field.name])
+                for ours, field in zip(element.properties, theirs.properties, strict=True)
+            }
+            for (name, element), theirs in zip(elements.items(), ply, strict=True)
+        }
+    except (plyfile.PlyParseError, ValueError, OverflowError) as error:
         raise SparseError(f"the file is cut short or damaged ({error})") from None
-    return {element.name.lower(): np.asarray(element.data) for element in ply}
 
 
-def _vertices(element: _Element, data: Rows | np.ndarray) -> PointCloud:
+def _vertices(element: _Element, data: _Data) -> PointCloud:
     names = [name for name in element.properties if name not in element.lists]
     if not isinstance(data, Rows):
         return assemble((name, data[name]) for name in names)
@@ -130,7 +158,7 @@ def _vertices(element: _Element, data: Rows | np.ndarray) -> PointCloud:
     return assemble(zip(names, data.table(len(names), exact=not element.lists).T, strict=True))
 
 
-def _faces(element: _Element, data: Rows | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _faces(element: _Element, data: _Data) -> tuple[np.ndarray, np.ndarray]:
     lists = [name for name in element.properties if name in element.lists]
     name = next((name for name in lists if name.lower() in _CORNERS), None)
     if name is None:

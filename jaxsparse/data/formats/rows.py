@@ -36,6 +36,8 @@ def header_lines(file: BinaryIO) -> Iterator[tuple[int, list[str]]]:
     for number, line in enumerate(itertools.islice(file, MAX_HEADER_LINES), 1):
         text = line.decode("utf-8-sig", "replace")
         check_text(text, number)
+        if "\r" in text.strip():
+            raise SparseError(f"line {number} ends in a lone CR; a header needs LF or CRLF")
         if words := text.split():
             yield number, words
 

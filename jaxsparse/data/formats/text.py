@@ -18,12 +18,12 @@ _COLOURS = ("red", "green", "blue")
 _PTS_FEATURES = {4: ("intensity",), 6: _COLOURS, 7: ("intensity", *_COLOURS)}
 _MISSING = dict.fromkeys(("", "NA", "N/A", "n/a", "#N/A", "null", "NULL", "None"), "nan")
 _SAMPLE = 100  # The rows that show which columns hold words.
-_GROUPED = re.compile(r"[-+]?\d{1,3}([,.'\s]\d{3})+([.,]\d+)?")
 _DECIMAL_COMMA = re.compile(r",(?!\d{3}(?!\d))|\d{4},|(?<!\d)0,")  # No thousands are written so.
 
 
 def read(path: Path) -> PointCloud:
-    rows = Rows.of(decode(path.read_bytes()), blank=' \t;,|"')
+    text = decode(path.read_bytes()).replace("\N{MINUS SIGN}", "-")
+    rows = Rows.of(text, blank=' \t;,|"')
     found = layout.find(rows)
     points, separator = _points(rows, found.start), found.separator
     if found.names is not None:
@@ -81,9 +81,7 @@ def _table(rows: Rows, separator: str | None, names: list[str]) -> tuple[list[in
 
 def _are_words(cells: list[str]) -> bool:
     present = [cell for cell in cells if cell not in _MISSING]
-    return bool(present) and not any(
-        layout.is_numeric(cell) or _GROUPED.fullmatch(cell) for cell in present
-    )
+    return bool(present) and not any(map(layout.is_numeric, present))
 
 
 def _plain(rows: Rows, separator: str | None, width: int, kept: list[int]) -> Rows:

@@ -1,0 +1,75 @@
+import dataclasses
+import pickle
+import sys
+
+import numpy as np
+import pytest
+
+from jaxsparse.data import PointCloud
+from jaxsparse.data.formats import SUFFIXES, read
+from jaxsparse.errors import SparseError
+from tests.data.formats import samples
+from tests.helpers import run_python
+
+
+@pytest.mark.parametrize("name", samples.FILES)
+def test_every_format_gives_the_same_cloud(write, name):
+    path = write(name.upper(), samples.content(name))
+    assert path.suffix.lower() in SUFFIXES
+    samples.assert_is_the_sample(read(str(path)))
+    assert read(path, labels=False).labels is None
+
+
+def test_what_is_no_cloud_file_is_refused(tmp_path, refused):
+    refused("a.obj", "v 1 2 3", r"must end in one of .*\.laz")
+    refused("a.bin", "", "is empty")
+    with pytest.raises(SparseError, match=r"absent\.ply: there is no such file"):
+        read(tmp_path / "absent.ply")
+
+
+@pytest.mark.parametrize(
+    ("name", "module"),
+    [("old.las", "laspy"), ("new.laz", "lazrs"), ("big.ply", "plyfile"), ("compressed.pcd", "lzf")],
+)
+def test_a_missing_package_names_the_extra(monkeypatch, refused, name, module):
+    content = samples.content(name)
+    monkeypatch.setitem(sys.modules, module, None)
+    refused(name, content, rf"{module}: pip install 'jaxsparse\[files\]'")
+
+
+def test_importing_loads_no_optional_package():
+    run_python(
+        "-c",
+        "import sys, jaxsparse.data.formats\n"
+        "assert not {'laspy', 'lazrs', 'plyfile', 'lzf', 'h5py', 'sklearn'} & set(sys.modules)",
+    )
+
+
+def test_feature_names_follow_their_features():
+    cloud = PointCloud([[0, 0, 0], [np.nan, 0, 0]], np.eye(2), feature_names=["red", "nx"])
+    assert cloud.finite().feature_names == cloud.select([1]).feature_names == ("red", "nx")
+    assert pickle.loads(pickle.dumps(cloud)).feature_names == ("red", "nx")
+    assert dataclasses.replace(cloud, xyz=np.ones((2, 3))).feature_names == ("red", "nx")
+    assert dataclasses.replace(cloud, features=np.ones((2, 5))).feature_names is None
+    assert dataclasses.replace(cloud, features=None).feature_names is None
+    for names in (["red"], "ab", [1, 2]):
+        with pytest.raises(SparseError, match="feature_names must be 2 strings"):
+            PointCloud(cloud.xyz, cloud.features, feature_names=names)
+
+
+def test_fields_get_standard_names(write):
+    header = (
+        "Easting,Northing,Elevation,scalar_Intensity,normal_x,R,ReturnNumber,GpsTime,t (s),T,,Z2"
+    )
+    cloud = read(write("a.csv", samples.lines([[header], range(12)], ",")))
+    assert cloud.xyz.tolist() == [[0, 1, 2]]
+    assert cloud.feature_names == (
+        *("intensity", "nx", "red", "return_number", "gps_time", "t", "t_2", "column_10", "z2"),
+    )
+
+
+def test_one_label_field_is_chosen_and_keeps_its_ids(write, refused):
+    cloud = read(write("a.txt", "x y z class Label\n0 0 0 1 4294967295\n0 0 0 2 nan\n"))
+    assert cloud.labels.tolist() == [4294967295, -1]
+    assert cloud.feature_names == ("class",)
+    refused("a.txt", "x y z label\n0 0 0 1\n0 0 0 2.5\n", "holds 2.5 for point 2")

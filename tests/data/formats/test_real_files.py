@@ -1,0 +1,81 @@
+"""Files from other programs, against what other readers found in them."""
+
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from jaxsparse.data.formats import read, read_mesh
+
+
+def folder(name):
+    path = Path(os.environ.get("JAXSPARSE_DATA", ""), name)
+    if "JAXSPARSE_DATA" not in os.environ or not path.is_dir():
+        pytest.skip(f"needs real files: set JAXSPARSE_DATA to a folder that holds {name}/")
+    for module in ("laspy", "lazrs", "plyfile", "lzf"):
+        pytest.importorskip(module)
+    return path
+
+
+@pytest.mark.parametrize("name", ["formats", "airborne"])
+def test_counts_bounds_and_classes(name):
+    expected = json.loads((folder(name) / "expected.json").read_text())
+    assert {path.name for path in folder(name).iterdir()} == {*expected, "expected.json"}
+    for file, facts in expected.items():
+        cloud = read(folder(name) / file)
+        xyz = cloud.finite().xyz
+        assert (len(cloud), len(xyz)) == (facts["points"], facts["finite"]), file
+        tolerance = 1e-7 if file.endswith((".ply", ".pcd")) else 1e-14
+        bounds = [xyz.min(axis=0), xyz.max(axis=0)]
+        np.testing.assert_allclose(bounds, [facts["min"], facts["max"]], tolerance, err_msg=file)
+        if "classes" in facts:
+            ids, counts = np.unique(cloud.labels, return_counts=True)
+            assert dict(zip(map(str, ids), counts, strict=True)) == facts["classes"]
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ("pdal_autzen-utm.pcd", "pdal_1.2-with-color.las"),
+        ("pypcd4_ascii.pcd", "pypcd4_binary.pcd"),
+        ("pypcd4_ascii.pcd", "pypcd4_binary_compressed.pcd"),
+    ],
+)
+def test_one_cloud_in_two_formats_has_the_same_features(first, second):
+    a, b = read(folder("formats") / first), read(folder("formats") / second)
+    columns = [b.feature_names.index(name) for name in a.feature_names]
+    np.testing.assert_allclose(a.features, b.features[:, columns], 1e-9)
+    np.testing.assert_array_equal(a.labels, b.labels)
+
+
+def test_the_platonic_solids_are_closed_surfaces():
+    for name in ("happly_platonic_shelf.ply", "happly_platonic_shelf_big_endian.ply"):
+        vertices, triangles = read_mesh(folder("formats") / name)
+        edges = np.sort(triangles[:, [0, 1, 1, 2, 2, 0]].reshape(-1, 2))
+        _, uses = np.unique(edges, axis=0, return_counts=True)
+        assert set(uses) == {2}
+        assert len(vertices) - len(uses) + len(triangles) == 2 * 5  # Euler's formula, five times.
+
+
+@pytest.mark.parametrize(
+    ("name", "pattern", "finite"),
+    [
+        ("indoor", "*.pcd", {254_456, 259_847}),
+        ("nuscenes", "*.bin", {34_688}),
+        ("modelnet10", "*/*/*.pcd", {1024}),
+        ("pairs", "indoor/[sr]*.npy", {15_953, 18_977}),
+        ("pairs", "lidar/*.ply", {69_792, 69_088}),
+    ],
+)
+def test_data_sets_have_their_published_sizes(name, pattern, finite):
+    assert {len(read(path).finite()) for path in folder(name).glob(pattern)} == finite
+
+
+def test_semantickitti_scans_find_their_labels(semantickitti):
+    scans = list(semantickitti.glob("sequences/*/velodyne/*.bin"))
+    assert scans
+    for scan in scans:
+        pairs = np.fromfile(scan.parents[1] / "labels" / f"{scan.stem}.label", "<u2")
+        np.testing.assert_array_equal(read(scan).labels, pairs[::2])
