@@ -13,6 +13,7 @@ from typing import Any
 _GROUPS = [
     "layers",
     "networks",
+    "groups",
     "spvcnn",
     "norm",
     "padding",
@@ -49,7 +50,7 @@ def main(args: argparse.Namespace) -> None:
     for name in [name for name in os.environ if name.startswith("OPENBLAS_")]:
         del os.environ[name]
     os.environ.update(JAX_PLATFORMS="cpu", JAXSPARSE_BACKEND="native")
-    from benchmarks import costs, plot, report, results, scan, training, versus
+    from benchmarks import costs, groups, plot, report, results, scan, training, versus
     from jaxsparse.kernels import native
 
     cpuinfo = Path("/proc/cpuinfo").read_text()
@@ -62,7 +63,7 @@ def main(args: argparse.Namespace) -> None:
     }
     cloud, found = scan.load(args.data), list[Any]()
     for group in args.only:
-        module = next(m for m in (versus, costs, training) if hasattr(m, group))
+        module = next(m for m in (versus, groups, costs, training) if hasattr(m, group))
         for result in getattr(module, group)(
             args.data if module is training else cloud, args.rounds
         ):

@@ -74,31 +74,43 @@ def on_voxels(model: Any, voxels: Voxels, backward: bool) -> Job:
 
 
 def layer(
-    coords: np.ndarray, feats: np.ndarray, kernel: np.ndarray, grad: np.ndarray | None
+    coords: np.ndarray,
+    feats: np.ndarray,
+    kernel: np.ndarray,
+    grad: np.ndarray | None,
+    groups: int = 1,
 ) -> Job:
     """Returns a convolution's result, and given `grad`, its gradients by features and kernel."""
 
     def run(x: js.SparseTensor, kernel: jax.Array, grad: jax.Array | None) -> Any:
-        out, back = jax.vjp(lambda f, k: js.conv(x.unchecked(f, x.grid), k).feats, x.feats, kernel)
+        def forward(feats: jax.Array, kernel: jax.Array) -> jax.Array:
+            return js.conv(x.unchecked(feats, x.grid), kernel, feature_group_count=groups).feats
+
+        out, back = jax.vjp(forward, x.feats, kernel)
         return out if grad is None else (out, *back(grad))
 
     return compiled(run, js.SparseTensor(feats, coords, 1), kernel, grad)
 
 
+def neighbours(coords: np.ndarray) -> np.ndarray:
+    """Returns the kernel map of a 3x3x3 window."""
+    on_device = jax.numpy.asarray(coords)
+    return np.asarray(kernel_map(on_device, on_device, _CUBE))
+
+
 def pairs(coords: np.ndarray) -> int:
     """Counts the neighbours that a 3x3x3 window finds."""
-    on_device = jax.numpy.asarray(coords)
-    return int((kernel_map(on_device, on_device, _CUBE) >= 0).sum())
+    return int((neighbours(coords) >= 0).sum())
 
 
 def multiply_adds(model: js.models.MinkUNet, coords: np.ndarray) -> int:
     """Counts the useful multiply-adds of MinkUNet's forward pass."""
     grids = levels(coords)
-    rows, neighbours = [len(grid) for grid in grids], [pairs(grid) for grid in grids]
+    rows, found = [len(grid) for grid in grids], [pairs(grid) for grid in grids]
 
     def work(part: Any, level: int, fine: int) -> int:
         """A 2x2x2 layer meets each voxel of the finer level once."""
-        uses = {27: neighbours[level], 8: rows[fine], 1: rows[level]}
+        uses = {27: found[level], 8: rows[fine], 1: rows[level]}
         shapes = [k.shape for k in jax.tree.leaves(nnx.state(part, nnx.PathContains("kernel")))]
         return sum(uses[math.prod(shape[:-2])] * math.prod(shape[-2:]) for shape in shapes)
 

@@ -167,6 +167,31 @@ def layer(
     return run
 
 
+def depthwise(
+    neighbours: np.ndarray, feats: np.ndarray, kernel: np.ndarray, grad: np.ndarray
+) -> Callable[[], Any]:
+    """Gathers, multiplies and scatters for each offset, like MinkowskiEngine's channelwise layer.
+
+    The pairs are listed beforehand. The gradients are written out, as autograd would make an array
+    of the input's size for each offset.
+    """
+    lists = [(rows[rows >= 0].astype(np.int64), np.flatnonzero(rows >= 0)) for rows in neighbours]
+    pairs = [(torch.from_numpy(source), torch.from_numpy(target)) for source, target in lists]
+    x, cotangent = torch.from_numpy(feats), torch.from_numpy(grad)
+    weights = torch.from_numpy(kernel).reshape(len(pairs), -1)
+
+    def run() -> Any:
+        out, by_x, by_kernel = torch.zeros_like(x), torch.zeros_like(x), torch.empty_like(weights)
+        for d, (source, target) in enumerate(pairs):
+            rows, met = x.index_select(0, source), cotangent.index_select(0, target)
+            by_kernel[d] = (rows * met).sum(0)
+            out.index_add_(0, target, rows.mul_(weights[d]))
+            by_x.index_add_(0, source, met.mul_(weights[d]))
+        return out, by_x, by_kernel.reshape(kernel.shape)
+
+    return run
+
+
 def norm_and_relu(feats: np.ndarray, grad: np.ndarray) -> Callable[[], Any]:
     """Returns the result of batch norm and ReLU, and its gradients by the input and the scale."""
     norm = torch.nn.BatchNorm1d(feats.shape[1])

@@ -33,6 +33,16 @@ def conv(x, kernel, neighbours, grad):
     return out, by_x, by_kernel
 
 
+def grouped_conv(x, kernel, neighbours, grad):
+    """`conv` on each group of channels, for a kernel [K, Cin / groups, Cout]."""
+    groups = x.shape[1] // kernel.shape[1]
+    if groups == 0:
+        return np.zeros(grad.shape), np.zeros(x.shape), np.zeros(kernel.shape)
+    each = zip(*(np.split(np.asarray(a), groups, -1) for a in (x, kernel, grad)), strict=True)
+    results = [conv(a, weights, neighbours, g) for a, weights, g in each]
+    return tuple(np.concatenate(parts, -1) for parts in zip(*results, strict=True))
+
+
 def scatter(rows, index, size, reduce):
     rows, out = np.asarray(rows, np.float64), np.zeros((size, *np.shape(rows)[1:]))
     function = {"sum": np.sum, "mean": np.mean, "max": np.max, "first": lambda a, axis: a[0]}

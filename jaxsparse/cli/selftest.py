@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxsparse.kernels import conv, gather_scatter, norm
+from jaxsparse.kernels import conv, depthwise, gather_scatter, norm
 from jaxsparse.kernels.backends import backend
 from jaxsparse.kernels.kernel_map import Window, invert_map, kernel_map
 from jaxsparse.kernels.merge_moments import merge_moments, table_row
@@ -49,6 +49,7 @@ def cases() -> dict[str, Callable[[], Any]]:
         back = invert_map(forth, rows)
         table = jnp.stack([table_row(*norm.moments(a, live), voxels[1] + 4) for a in (x, other)])
     maps = forth, back, clean
+    dense: dict[str, Any] = {"groups": 1, "precision": "highest"}
     # Most terms go to one row, which makes its segment a long one.
     crowded = jnp.where(mask[:, 0], rng.integers(-20, 7, (4, rows), np.int32).clip(1), -1)
     signs = jnp.sign(weights[:4])
@@ -60,13 +61,26 @@ def cases() -> dict[str, Callable[[], Any]]:
         "invert_map": lambda: invert_map(forth, rows),
         "conv": lambda: (
             conv.conv(x, kernel, *maps, "highest"),
-            conv.conv_p(grad, kernel, back, forth, clean, transposed=True, precision="highest"),
+            conv.conv_p(grad, kernel, back, forth, clean, transposed=True, **dense),
+            conv.conv(x[:, 1:], kernel[:, :9, 1:], *maps, "highest", groups=2),
             [conv.conv(a, b, *maps, "default") for a, b in whole(x[:, 3:], kernel[:, 3:])],
         ),
         "conv_kernel_grad": lambda: (
-            conv.kernel_grad_p(x, grad, *maps, precision="highest"),
-            [conv.kernel_grad_p(a, b, *maps, precision="default") for a, b in whole(x, grad)],
+            conv.kernel_grad_p(x, grad, *maps, **dense),
+            conv.kernel_grad_p(x[:, 1:], grad[:, 1:], *maps, groups=2, precision="highest"),
+            [
+                conv.kernel_grad_p(a, b, *maps, groups=1, precision="default")
+                for a, b in whole(x, grad)
+            ],
         ),
+        "depthwise": lambda: [
+            depthwise.depthwise(a, b, *maps)
+            for a, b in [(grad, kernel[:, 0]), *whole(grad[:, 5:], kernel[:, 0, 5:])]
+        ],
+        "depthwise_kernel_grad": lambda: [
+            depthwise.kernel_grad_p(a, b, *maps)
+            for a, b in [(x, other), *whole(x[:, 3:], other[:, 3:])]
+        ],
         "segments": lambda: segments(forth, rows),
         "gather": lambda: [gather_scatter.gather(*form) for form in forms],
         "scatter": lambda: [gather_scatter.scatter(*form, rows) for form in forms],
@@ -87,11 +101,11 @@ def _report(name: str, case: Callable[[], Any], tested: str) -> bool:
         with backend("portable"):
             expected = _run(case)
     except jax.errors.JaxRuntimeError as error:
-        print(f"  {name:<17} FAILED: {error}")
+        print(f"  {name:<21} FAILED: {error}")
         return False
     difference = np.max([_difference(a, b) for a, b in zip(got, expected, strict=True)])
     passed = bool(difference <= TOLERANCE)
-    print(f"  {name:<17} {'ok' if passed else 'FAILED'}  (differs by {difference:.1e})")
+    print(f"  {name:<21} {'ok' if passed else 'FAILED'}  (differs by {difference:.1e})")
     return passed
 
 

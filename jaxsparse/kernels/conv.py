@@ -22,24 +22,43 @@ def conv(
     inverse: jax.Array,
     poisoned: jax.Array,
     precision: PrecisionLike = None,
+    groups: int = 1,
 ) -> jax.Array:
     """Returns `out[u] = sum over d of x[neighbours[d, u]] @ kernel[d]`.
 
     Args:
       x: [N, Cin].
-      kernel: [K, Cin, Cout], of x's type.
+      kernel: [K, Cin / groups, Cout], of x's type.
       neighbours: [K, M], rows of x or -1. No row repeats within an offset.
       inverse: [K, N], the inverse of `neighbours`.
       poisoned: a boolean scalar.
       precision: as in `jnp.dot`, for the portable lowering and tensor cores.
+      groups: splits the channels of x, and of the result, into equal runs that do not meet.
     """
     if precision is None:
         precision = jax.config.values["jax_default_matmul_precision"]
-    return conv_p(x, kernel, neighbours, inverse, poisoned, transposed=False, precision=precision)
+    maps = neighbours, inverse, poisoned
+    return conv_p(x, kernel, *maps, transposed=False, groups=groups, precision=precision)
 
 
-def _shapes(x: Any, kernel: Any, neighbours: Any, *_: Any, transposed: bool, **__: Any) -> Shape:
-    return Shape((neighbours.shape[1], kernel.shape[1 if transposed else 2]), x.dtype)
+def _shapes(
+    x: Any, kernel: Any, neighbours: Any, *_: Any, transposed: bool, groups: int, **__: Any
+) -> Shape:
+    channels = kernel.shape[1] * groups if transposed else kernel.shape[2]
+    return Shape((neighbours.shape[1], channels), x.dtype)
+
+
+def _product(
+    formula: str, a: jax.Array, b: jax.Array, groups: int, precision: PrecisionLike
+) -> jax.Array:
+    """`einsum` of matrices whose columns, like the result's, are split into groups `g`."""
+    a, b = (m.reshape(len(m), groups, m.shape[1] // groups) for m in (a, b))
+    if groups == 1:  # A plain matrix product is the one that XLA does best.
+        formula, a, b = formula.replace("g", ""), a[:, 0], b[:, 0]
+    out = jnp.einsum(
+        formula, a, b, precision=precision, preferred_element_type=accumulator(a.dtype)
+    )
+    return jax.lax.collapse(out, 1)
 
 
 def _portable(
@@ -50,16 +69,15 @@ def _portable(
     poisoned: jax.Array,
     *,
     transposed: bool,
+    groups: int,
     precision: PrecisionLike,
 ) -> jax.Array:
     wide = accumulator(x.dtype)
-    kernel = kernel.mT if transposed else kernel
+    kernel = conv_cuda.transpose_groups(kernel, groups) if transposed else kernel
 
     def add_offset(out: jax.Array, offset: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, None]:
         rows, weights = offset
-        term = jnp.dot(
-            take_rows(x, rows), weights, precision=precision, preferred_element_type=wide
-        )
+        term = _product("mgi,igo->mgo", take_rows(x, rows), weights, groups, precision)
         return out + jnp.where(in_range(rows, len(x))[:, None], term, 0), None
 
     zeros, _ = vary_together(jnp.zeros((neighbours.shape[1], kernel.shape[2]), wide), x)
@@ -67,8 +85,8 @@ def _portable(
     return jnp.where(poisoned, jnp.nan, out).astype(x.dtype)
 
 
-def _grad_shapes(x: Any, grad: Any, neighbours: Any, *_: Any, **__: Any) -> Shape:
-    return Shape((neighbours.shape[0], x.shape[1], grad.shape[1]), x.dtype)
+def _grad_shapes(x: Any, grad: Any, neighbours: Any, *_: Any, groups: int, **__: Any) -> Shape:
+    return Shape((neighbours.shape[0], x.shape[1] // groups, grad.shape[1]), x.dtype)
 
 
 def _grad_portable(
@@ -78,12 +96,12 @@ def _grad_portable(
     inverse: jax.Array,
     poisoned: jax.Array,
     *,
+    groups: int,
     precision: PrecisionLike,
 ) -> jax.Array:
     def offset(rows: jax.Array) -> jax.Array:
         met = jnp.where(in_range(rows, len(x))[:, None], grad, 0)
-        wide = accumulator(x.dtype)
-        return jnp.dot(take_rows(x, rows).T, met, precision=precision, preferred_element_type=wide)
+        return _product("mgi,mgo->igo", take_rows(x, rows), met, groups, precision)
 
     return jnp.where(poisoned, jnp.nan, jax.lax.map(offset, neighbours)).astype(x.dtype)
 
@@ -94,7 +112,7 @@ conv_p = Kernel(
     _portable,
     is_native=native_features,
     native_operands=(0, 1, 2, 4),
-    attributes=["transposed"],
+    attributes=["transposed", "groups"],
     on_cuda=conv_cuda.conv_call,
 )
 kernel_grad_p = Kernel(
@@ -103,6 +121,7 @@ kernel_grad_p = Kernel(
     _grad_portable,
     is_native=native_features,
     native_operands=(0, 1, 2, 4),
+    attributes=["groups"],
     on_cuda=conv_cuda.kernel_grad_call,
 )
 

@@ -30,13 +30,15 @@ def conv_call(
     poisoned: jax.Array,
     *,
     transposed: bool,
+    groups: int,
     **params: Any,
 ) -> CudaCall:
     """Returns the call of xla_ffi/cuda/conv.cu."""
     targets = tile_order(neighbours)
-    kernel = kernel.mT if transposed else kernel
+    kernel = transpose_groups(kernel, groups) if transposed else kernel
     ordered = neighbours.at[:, targets].get(mode="promise_in_bounds", wrap_negative_indices=False)
-    attributes = {"transposed": False, "tensor_cores": _on_tensor_cores(x, **params)}
+    tensor_cores = _on_tensor_cores(x, **params)
+    attributes = {"transposed": False, "groups": groups, "tensor_cores": tensor_cores}
     return CudaCall((x, kernel, ordered, poisoned, targets), attributes=attributes)
 
 
@@ -46,17 +48,26 @@ def kernel_grad_call(
     neighbours: jax.Array,
     inverse: jax.Array,
     poisoned: jax.Array,
+    *,
+    groups: int,
     **params: Any,
 ) -> CudaCall:
     """Returns the call of xla_ffi/cuda/conv_kernel_grad.cu."""
-    offsets, matrix = len(neighbours), (x.shape[1], grad.shape[1])
+    offsets, matrix = len(neighbours), (x.shape[1] // groups, grad.shape[1])
     affordable = _SCRATCH_FLOATS // max(matrix[0] * matrix[1], 1)
     parts = offsets + max(min(_MOST_PARTS, affordable, neighbours.size // _SHORTEST_PART), 1)
     return CudaCall(
         (x, grad, neighbours, poisoned, *_pair_lists(neighbours)),
         (Shape((parts, *matrix), jnp.float32), Shape((offsets + 1,), jnp.int32)),
-        {"tensor_cores": _on_tensor_cores(x, **params)},
+        {"groups": groups, "tensor_cores": _on_tensor_cores(x, **params)},
     )
+
+
+def transpose_groups(kernel: jax.Array, groups: int) -> jax.Array:
+    """Transposes each group's matrix: [K, Cin / groups, Cout] becomes [K, Cout / groups, Cin]."""
+    offsets, cin, cout = kernel.shape
+    apart = kernel.reshape(offsets, cin, groups, cout // groups)
+    return apart.swapaxes(1, 3).reshape(offsets, cout // groups, groups * cin)
 
 
 def tile_order(neighbours: jax.Array) -> jax.Array:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax.lax import PrecisionLike
 
 from jaxsparse.errors import SparseError
-from jaxsparse.kernels import conv as kernels
+from jaxsparse.kernels.groups import grouped_conv
 from jaxsparse.kernels.kernel_map import Window, invert_map, kernel_map
 from jaxsparse.ops.windows import Output, Target, make_window, output_grid
 from jaxsparse.tensor import Fault, Grid, SparseTensor, Tensor
@@ -39,7 +39,9 @@ def conv(
         `floor(c / strides)`, sorted.
       kernel_dilation: the distance between the window's cells.
       padding: how far the window starts before `strides * u`. The default centres it.
-      feature_group_count: splits the channels into groups that do not meet. They run in turn.
+      feature_group_count: splits the channels into groups that do not meet. Those with several
+        inputs, and under 16 inputs or outputs, are multiplied a few at a time with zeros between
+        them, so an infinite or NaN feature or gradient in one gives NaN in the others.
       onto: a tensor or grid whose voxels and rows the output takes.
       expand: puts the output on every site whose window meets a voxel, sorted.
       bounds: with `expand`, keeps the sites in `0..bounds-1` on each axis.
@@ -152,14 +154,8 @@ def _multiply_rows(
 
 
 def _multiply(feats: jax.Array, kernel: jax.Array, *arguments: Any) -> jax.Array:
-    """Calls the kernel in the promoted type, once for each group of channels."""
+    """Calls the kernel in the promoted type."""
     feats = as_float(feats.astype(jnp.result_type(feats, kernel)))
-    (rows, channels), (*window, cin, cout) = feats.shape, kernel.shape
+    *window, cin, cout = kernel.shape
     kernel = kernel.reshape(math.prod(window), cin, cout).astype(feats.dtype)
-    if channels == cin:
-        return kernels.conv(feats, kernel, *arguments)
-    groups = channels // cin
-    grouped = jax.vmap(lambda *group: kernels.conv(*group, *arguments), (1, 2), out_axes=1)(
-        feats.reshape(rows, groups, cin), kernel.reshape(len(kernel), cin, groups, cout // groups)
-    )
-    return grouped.reshape(len(grouped), cout)
+    return grouped_conv(feats, kernel, *arguments)

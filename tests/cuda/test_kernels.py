@@ -16,7 +16,7 @@ from tests.kernels.test_handlers import NO, WINDOW, floats, ints
 
 pytestmark = pytest.mark.skipif(DEVICE == "cpu", reason="needs a GPU or the emulator")
 emulated = pytest.mark.skipif(DEVICE != "emulator", reason="needs the emulator")
-FMA = {"transposed": False, "tensor_cores": False}
+FMA = {"transposed": False, "groups": 1, "tensor_cores": False}
 
 
 @pytest.fixture
@@ -60,6 +60,10 @@ def test_long_lists_and_wide_windows_on_tensor_cores(tensor_cores, rng):
     check(rng, 8, 8, sources=6000, targets=5000, offsets=2, dtype="bfloat16")
 
 
+def test_groups_on_tensor_cores(tensor_cores, rng):
+    check(rng, 48, 57, dtype="float16", groups=3)
+
+
 @emulated
 def test_an_older_gpu_multiplies_in_float32(rng):
     with js.backend("tensor_cores"), emulator.configured(architecture=75):
@@ -79,7 +83,7 @@ def test_operands_need_only_the_alignment_of_their_elements(rng, backend):
 @emulated
 def test_every_handler_may_be_captured_in_a_command_buffer():
     numbers = range(len(emulator.handlers))
-    assert [emulator.library.emulator_is_capturable(i) for i in numbers] == [True] * 10
+    assert [emulator.library.emulator_is_capturable(i) for i in numbers] == [True] * 12
 
 
 def test_the_order_of_threads_does_not_change_a_bit():
@@ -105,7 +109,7 @@ def test_a_part_of_more_pairs_than_fit_in_shared_memory(implementation, rng):
     x, grad, itself = normal(rng, 1500, 3), normal(rng, 1500, 5), np.arange(1500, dtype=np.int32)
     results = [floats(1, 3, 5), floats(2, 3, 5), ints(2)]
     operands = x, grad, itself[None], NO, itself[None], np.int32([1500])
-    out, _, firsts = call("conv_kernel_grad", results, *operands, tensor_cores=False)
+    out, _, firsts = call("conv_kernel_grad", results, *operands, **FMA)
     assert firsts.tolist() == [0, 1]
     assert_close(out[0], x.astype(float).T @ grad)
 
@@ -145,6 +149,8 @@ STATS = [ints(1), floats(2, 2)]
         ("conv", [*CONV, ints(3)], [floats(3, 2)], FMA | {"transposed": True}, "transpose"),
         ("conv_kernel_grad", [*GRAD, ints(2)], [CONV[1], floats(2, 2, 2), ints(2)], FMA, "lists"),
         ("conv_kernel_grad", [*GRAD, ints(1)], [CONV[1], CONV[1], ints(2)], FMA, "scratch"),
+        ("depthwise_kernel_grad", GRAD[:4], [floats(1, 2), floats(0, 1, 2)], {}, "scratch"),
+        ("depthwise_kernel_grad", GRAD[:4], [floats(1, 2), floats(2, 1, 1)], {}, "scratch"),
         ("moments", [floats(3, 2), np.ones((3, 1), bool)], STATS, {}, "too few results"),
         ("moments", [floats(3, 2), np.ones((3, 1), bool)], [*STATS, ints(2, 1, 3)], {}, "scratch"),
         ("moments", [floats(3, 2), np.ones((3, 1), bool)], [*STATS, ints(1, 1, 4)], {}, "scratch"),

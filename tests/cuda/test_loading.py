@@ -100,7 +100,10 @@ def test_every_kernel_is_listed_for_loading_ahead(module):
     dtypes, tiles, packs = 3, 2 * 4, 2
     products = 2 * (dtypes * tiles + 1) + dtypes  # With a probe each, and the sum of the parts.
     by_rows = 7 * dtypes * packs  # Moments, sums, gather, and two each for scatter and argmax.
-    assert module.kernel_count == products + by_rows + 5  # Three merges, and two for maps.
+    depthwise = 2 * dtypes * packs + dtypes
+    assert (
+        module.kernel_count == products + by_rows + depthwise + 5
+    )  # Three merges, and two for maps.
     with pytest.raises(RuntimeError, match="CUDA reports"):
         module.load_kernels(4096)
 

@@ -1,3 +1,5 @@
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -19,23 +21,24 @@ def random_map(rng, offsets, sources, targets):
     return neighbours
 
 
-@jax.jit
-def result_and_gradients(x, kernel, neighbours, grad, poisoned=False):
-    inverse = invert_map(neighbours, len(x))
-    out, back = jax.vjp(lambda *a: conv(*a, neighbours, inverse, jnp.bool_(poisoned)), x, kernel)
+@functools.partial(jax.jit, static_argnames="groups")
+def result_and_gradients(x, kernel, neighbours, grad, poisoned=False, groups=1):
+    maps = neighbours, invert_map(neighbours, len(x)), jnp.bool_(poisoned)
+    out, back = jax.vjp(lambda *a: conv(*a, *maps, groups=groups), x, kernel)
     return out, *back(grad)
 
 
-def check(rng, cin, cout, sources=90, targets=71, offsets=6, dtype="float32"):
+def check(rng, cin, cout, sources=90, targets=71, offsets=6, dtype="float32", groups=1):
     neighbours = random_map(rng, offsets, sources, targets)
     x, grad = (
         with_nan_padding(normal(rng, rows, cols, dtype=dtype), np.arange(rows) % 5 != 4)
         for rows, cols in ((sources, cin), (targets, cout))
     )
-    kernel = normal(rng, offsets, cin, cout, dtype=dtype)
-    got = result_and_gradients(x, kernel, neighbours, grad)
+    kernel = normal(rng, offsets, cin // groups, cout, dtype=dtype)
+    got = result_and_gradients(x, kernel, neighbours, grad, groups=groups)
+    expected = (oracle.conv if groups == 1 else oracle.grouped_conv)(x, kernel, neighbours, grad)
     assert {a.dtype.name for a in got} == {dtype}
-    assert_trees_close(got, oracle.conv(x, kernel, neighbours, grad), TOLERANCE[dtype])
+    assert_trees_close(got, expected, TOLERANCE[dtype])
     assert not np.asarray(got[0])[4::5].any()
     assert not np.asarray(got[1])[4::5].any()
 
@@ -81,6 +84,20 @@ def test_many_tiles_and_partial_sums(implementation, rng):
 @pytest.mark.parametrize(("cin", "cout"), [(19, 37), (32, 64), (2, 7), (70, 50)])
 def test_half_precision_sums_in_float32(implementation, rng, dtype, cin, cout):
     check(rng, cin, cout, sources=3000, targets=2500, dtype=dtype)
+
+
+# Groups of ragged vectors, of whole ones in more than one of a GPU's slices, and of bfloat16 runs
+# that do and do not split into pairs.
+@pytest.mark.parametrize(
+    ("cin", "cout", "groups", "dtype"),
+    [(9, 15, 3, "float32"), (32, 288, 2, "float32"), (72, 68, 4, "bfloat16")],
+)
+def test_groups(implementation, rng, cin, cout, groups, dtype):
+    check(rng, cin, cout, offsets=3, dtype=dtype, groups=groups)
+
+
+def test_groups_in_many_tiles_and_partial_sums(backend, rng):
+    check(rng, 6, 10, sources=900, targets=8201, offsets=2, groups=2)
 
 
 @pytest.mark.parametrize("shape", [(2, 3, 0, 4), (2, 3, 4, 0), (0, 3, 4, 4), (3, 0, 4, 4)])

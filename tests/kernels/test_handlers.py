@@ -18,10 +18,11 @@ def floats(*shape):
     return np.zeros(shape, np.float32)
 
 
-NO, PLAIN = np.bool_(False), {"transposed": False}
+NO, PLAIN = np.bool_(False), {"transposed": False, "groups": 1}
 WINDOW = {name: np.int64([1]) for name in ("shape", "strides", "dilation", "padding")}
 TWO = ints(2, 2), np.int32([0, 1])
 MASK = np.ones((3, 1), bool)
+GROUPED = [floats(3, 6), floats(1, 1, 4), ints(1, 3), NO]
 
 CASES = [
     ("sort", [ints(3, 6)], [ints(3)], {}, "2 to 5 columns"),
@@ -41,9 +42,14 @@ CASES = [
         "conv_kernel_grad",
         [floats(3, 2), floats(2, 4), ints(1, 3), NO],
         [floats(1, 2, 4)],
-        {},
+        PLAIN,
         "map",
     ),
+    ("conv", GROUPED, [floats(3, 4)], PLAIN | {"groups": 0}, "groups"),
+    ("conv", GROUPED, [floats(3, 4)], PLAIN | {"groups": 4}, "groups"),
+    ("depthwise", [floats(3, 2), floats(1, 4), ints(1, 3), NO], [floats(3, 2)], {}, "channels"),
+    ("depthwise", [floats(3, 2), floats(1, 2), ints(2, 3), NO], [floats(3, 2)], {}, "map has"),
+    ("depthwise_kernel_grad", [*[floats(2, 2)] * 2, ints(1, 3), NO], [floats(1, 2)], {}, "map has"),
     ("segments", [ints(2, 3)], [ints(5), ints(2)], {}, "one entry an index"),
     ("gather", [floats(3, 2), floats(1, 4), ints(1, 5)], [floats(5, 2)], {}, "one column"),
     (

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from jax.sharding import PartitionSpec as P
 
-from jaxsparse.kernels import conv, gather_scatter, norm
+from jaxsparse.kernels import conv, depthwise, gather_scatter, norm
 from jaxsparse.kernels.kernel_map import invert_map
 from tests.helpers import assert_trees_close, mesh_of, normal
 from tests.kernels.test_conv import random_map
@@ -34,9 +34,16 @@ CASES = {
         ((7, 2), (3, 2, 4)),
     ),
     "conv_kernel_grad": (
-        lambda x, g: conv.kernel_grad_p(x, g, *maps(), precision=None),
-        lambda x, g: jnp.einsum("kmn,ni,mo->kio", ONE_HOT, x, g),
-        ((7, 2), (6, 4)),
+        lambda x, g: conv.kernel_grad_p(x, g, *maps(), groups=2, precision=None),
+        lambda x, g: jnp.einsum(
+            "kmn,ngi,mgo->kigo", ONE_HOT, x.reshape(7, 2, 2), g.reshape(6, 2, 3)
+        ).reshape(3, 2, 6),
+        ((7, 4), (6, 6)),
+    ),
+    "depthwise": (
+        lambda x, w: depthwise.depthwise(x, w, *maps()),
+        lambda x, w: jnp.einsum("kmn,nc,kc->mc", ONE_HOT, x, w),
+        ((7, 2), (3, 2)),
     ),
     "gather": (
         lambda x, w: gather_scatter.gather(x, w, INDEX),

@@ -1,8 +1,20 @@
 #pragma once
 
+#include <algorithm>
+
 #include "common/call.h"
 
 namespace jaxsparse {
+
+// Both kernels split the channels of x and of the result into `groups` equal runs, which do not
+// meet. A kernel is [offsets, Cin / groups, Cout], and each group has its own columns of it.
+inline int64_t Groups(const Call& call, const Matrix& a, const Matrix& b) {
+  const int64_t groups = call.attribute<int64_t>("groups");
+  Require(groups >= 1 && groups <= std::max<int64_t>({a.cols, b.cols, 1}) && a.cols % groups == 0 &&
+              b.cols % groups == 0,
+          "the channels do not split into that many groups");
+  return groups;
+}
 
 // out[u] = sum over d of x[map[d, u]] @ kernel[d], or kernel[d].T if transposed; NaN if poisoned.
 struct Conv {
@@ -10,6 +22,7 @@ struct Conv {
   Table<int32_t> map;
   Table<uint8_t> poisoned;
   bool transposed;
+  int64_t groups;
 
   explicit Conv(const Call& call)
       : x(call.arg(0).Features()),
@@ -17,13 +30,14 @@ struct Conv {
         out(call.result(0).Features()),
         map(call.arg(2).Ints(2)),
         poisoned(call.arg(3).Bools(0)),
-        transposed(call.attribute<bool>("transposed")) {
+        transposed(call.attribute<bool>("transposed")),
+        groups(Groups(call, x, out)) {
     const Operand weights = call.arg(1);
     Require(x.dtype == kernel.dtype && x.dtype == out.dtype, "element types differ");
     Require(weights.dim(0) == map.rows && out.rows == map.cols, "map has the wrong shape");
-    Require(
-        weights.dim(transposed ? 2 : 1) == x.cols && weights.dim(transposed ? 1 : 2) == out.cols,
-        "kernel and features disagree on channels");
+    Require(weights.dim(1) == (transposed ? out : x).cols / groups &&
+                kernel.cols == (transposed ? x : out).cols,
+            "kernel and features disagree on channels");
   }
 };
 
@@ -32,17 +46,19 @@ struct ConvKernelGrad {
   Matrix x, grad, out;
   Table<int32_t> map;
   Table<uint8_t> poisoned;
+  int64_t groups;
 
   explicit ConvKernelGrad(const Call& call)
       : x(call.arg(0).Features()),
         grad(call.arg(1).Features()),
         out(call.result(0).Features(3)),
         map(call.arg(2).Ints(2)),
-        poisoned(call.arg(3).Bools(0)) {
+        poisoned(call.arg(3).Bools(0)),
+        groups(Groups(call, x, grad)) {
     const Operand weights = call.result(0);
     Require(x.dtype == grad.dtype && x.dtype == out.dtype, "element types differ");
     Require(weights.dim(0) == map.rows && grad.rows == map.cols, "map has the wrong shape");
-    Require(weights.dim(1) == x.cols && out.cols == grad.cols,
+    Require(weights.dim(1) == x.cols / groups && out.cols == grad.cols,
             "kernel and features disagree on channels");
   }
 };

@@ -3,8 +3,8 @@
 // Beyond ConvKernelGrad's operands it takes `targets` [offsets, M] and `counts` [offsets]: the
 // first counts[d] entries of targets[d] are the columns where map[d] has a source. The lists are
 // cut into parts of one length, however uneven the offsets are. One launch sums each part, and
-// another adds the parts of each offset. The scratch is float32 [parts, Cin, Cout] and int32
-// [offsets + 1].
+// another adds the parts of each offset. The scratch is float32 [parts, Cin / groups, Cout] and
+// int32 [offsets + 1].
 #include "common/conv.h"
 #include "cuda/handler.h"
 #include "cuda/slices.h"
@@ -21,11 +21,12 @@ constexpr int64_t Clamp(int64_t x, int64_t low, int64_t high) {
   return x < low ? low : x > high ? high : x;
 }
 
+// x, grad and sums have a row for each group of channels, and a block works on one group.
 struct Work : ConvKernelGrad {
   Table<int32_t> targets, counts;
-  Matrix sums;            // Cin rows for each part.
+  Matrix sums;            // One offset's matrix for each part.
   Table<int32_t> firsts;  // Each offset's first part.
-  int64_t parts;
+  int64_t parts, sources;
 
   explicit Work(const Call& call)
       : ConvKernelGrad(call),
@@ -33,12 +34,15 @@ struct Work : ConvKernelGrad {
         counts(call.arg(5).Ints(1)),
         sums(call.result(1).Features(3)),
         firsts(call.result(2).Ints(1)),
-        parts(call.result(1).dim(0)) {
+        parts(call.result(1).dim(0)),
+        sources(x.rows) {
     Require(targets.rows == map.rows && targets.cols == map.cols && counts.rows == map.rows,
             "the pair lists and the map differ in shape");
-    Require(sums.dtype == Dtype::kFloat32 && parts > map.rows && sums.rows == parts * x.cols &&
-                sums.cols == grad.cols && firsts.rows == map.rows + 1,
+    Require(sums.dtype == Dtype::kFloat32 && parts > map.rows &&
+                sums.rows == parts * (x.cols / groups) && sums.cols == grad.cols &&
+                firsts.rows == map.rows + 1,
             "scratch has the wrong shape");
+    for (Matrix* matrix : {&x, &grad, &sums}) *matrix = SplitRows(*matrix, groups);
   }
 
   __device__ uint32_t count(int64_t d) const { return Clamp(counts[d], 0, map.cols); }
@@ -81,7 +85,8 @@ __global__ void __launch_bounds__(kTileThreads, kResidentTiles)
     SumParts(Work work, unsigned tiles, unsigned slices) {
   if constexpr (Tile::kCompiles) {
     auto& shared = Shared<GradMemory<Tile>>();
-    const int64_t number = blockIdx.x / tiles;
+    const int32_t groups = work.groups, group = blockIdx.x / tiles % groups;
+    const int64_t number = blockIdx.x / tiles / groups;
     const Part part = FindPart(work, number, blockIdx.x == 0 && threadIdx.x == 0);
     if (part.offset < 0) return;  // The whole block does.
     const int64_t first_in = int64_t{blockIdx.x % tiles / slices} * kTileRows;
@@ -97,36 +102,33 @@ __global__ void __launch_bounds__(kTileThreads, kResidentTiles)
         const int32_t target = first + i < part.end ? work.targets.row(part.offset)[first + i] : -1;
         const int32_t source =
             InRange(target, work.map.cols) ? work.map.row(part.offset)[target] : -1;
-        const bool exists = InRange(source, work.x.rows);
+        const bool exists = InRange(source, work.sources);
         shared.sources[i] = exists ? source : -1;
         shared.targets[i] = exists ? target : -1;
       }
       __syncthreads();
       for (int at = 0; at < kPairsAtOnce && first + at < part.end; at += Tile::kDepth) {
-        product.a.Fetch(work.x, first_in, [&](int k) { return shared.sources[at + k]; });
-        product.b.Fetch(work.grad, first_out, [&](int k) { return shared.targets[at + k]; });
+        // An absent row stays negative.
+        product.a.Fetch(work.x, first_in,
+                        [&](int k) { return int64_t{shared.sources[at + k]} * groups + group; });
+        product.b.Fetch(work.grad, first_out,
+                        [&](int k) { return int64_t{shared.targets[at + k]} * groups + group; });
         product.Step(~uint64_t{0} >> (kTileRows - rows));
       }
     }
     product.Finish([&](int row, int col, const float* sums) {
       if (row >= rows) return;
-      Vector<Float32>::Of([&](int i) {
-        return sums[i];
-      }).Store(work.sums, number * work.x.cols + first_in + row, first_out + col);
+      Vector<Float32>::Of([&](int i) { return sums[i]; })
+          .Store(work.sums, (number * work.x.cols + first_in + row) * groups + group,
+                 first_out + col);
     });
   }
 }
 
-struct Sum {
-  float value;
-
-  __device__ void Merge(Sum other) { value += other.value; }
-};
-
 // threadIdx.x runs over the entries of one offset's matrix, and threadIdx.y over its parts.
 template <typename T>
 __global__ void __launch_bounds__(kThreads) AddParts(Work work, unsigned blocks_an_offset) {
-  const int64_t d = blockIdx.x / blocks_an_offset, size = work.x.cols * work.grad.cols;
+  const int64_t d = blockIdx.x / blocks_an_offset, size = work.x.cols * work.out.cols;
   const int64_t entry = int64_t{blockIdx.x % blocks_an_offset} * blockDim.x + threadIdx.x;
   const int64_t end = entry < size ? work.firsts[d + 1] : 0;
   Sum sum[1] = {};
@@ -143,20 +145,21 @@ __global__ void __launch_bounds__(kThreads) AddParts(Work work, unsigned blocks_
 void Run(const Call& call, cudaStream_t stream) {
   const Work work(call);
   if (work.out.rows == 0 || work.out.cols == 0) return;
-  WithTile<true>(work.x.dtype, work.out.cols, call.attribute<bool>("tensor_cores"), [&](auto tile) {
-    using Tile = decltype(tile);
-    const int64_t slices = CeilDiv(work.out.cols, Tile::kWidth);
-    const int64_t tiles = CeilDiv(work.x.cols, kTileRows) * slices;
-    Launch<SumParts<Tile>, GradMemory<Tile>>(work.parts * tiles, kTileThreads, stream, work,
-                                             static_cast<unsigned>(tiles),
-                                             static_cast<unsigned>(slices));
+  WithTile<true>(
+      work.x.dtype, work.grad.cols, call.attribute<bool>("tensor_cores"), [&](auto tile) {
+        using Tile = decltype(tile);
+        const int64_t slices = CeilDiv(work.grad.cols, Tile::kWidth);
+        const int64_t tiles = CeilDiv(work.x.cols, kTileRows) * slices;
+        Launch<SumParts<Tile>, GradMemory<Tile>>(work.parts * work.groups * tiles, kTileThreads,
+                                                 stream, work, static_cast<unsigned>(tiles),
+                                                 static_cast<unsigned>(slices));
 
-    const unsigned height = work.parts >= 8 * work.map.rows ? 8 : 1, width = kThreads / height;
-    const int64_t blocks_an_offset = CeilDiv(work.x.cols * work.out.cols, width);
-    Launch<AddParts<typename Tile::Input>, TreeMemory<Sum, 1>>(
-        work.map.rows * blocks_an_offset, dim3(width, height), stream, work,
-        static_cast<unsigned>(blocks_an_offset));
-  });
+        const unsigned height = work.parts >= 8 * work.map.rows ? 8 : 1, width = kThreads / height;
+        const int64_t blocks_an_offset = CeilDiv(work.x.cols * work.out.cols, width);
+        Launch<AddParts<typename Tile::Input>, TreeMemory<Sum, 1>>(
+            work.map.rows * blocks_an_offset, dim3(width, height), stream, work,
+            static_cast<unsigned>(blocks_an_offset));
+      });
 }
 
 const Register<Run> conv_kernel_grad("conv_kernel_grad");

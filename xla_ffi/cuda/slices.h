@@ -34,6 +34,13 @@ class Slices {
   unsigned pack_, count_, width_, height_;
 };
 
+// The simplest state that MergeDown takes.
+struct Sum {
+  float value;
+
+  __device__ void Merge(Sum other) { value += other.value; }
+};
+
 template <typename State, int N>
 using TreeMemory = State[N][kThreads];
 

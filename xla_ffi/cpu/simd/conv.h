@@ -89,7 +89,7 @@ JAXSPARSE_INLINE void ForEachBlock(int64_t rows, int64_t cols, const Body& body)
 }
 
 template <typename Math>
-void Pack(const float* kernel, int64_t depth, int64_t cols, bool transposed,
+void Pack(const float* kernel, int64_t stride, int64_t depth, int64_t cols, bool transposed,
           float* __restrict packed) {
   const int64_t vectors = VectorsFor(cols);
   for (int64_t v = 0, width; v < vectors; v += width) {
@@ -98,10 +98,10 @@ void Pack(const float* kernel, int64_t depth, int64_t cols, bool transposed,
     for (int64_t d = 0; d < depth; d += Math::kFold, packed += span) {
       if (transposed) {
         for (int64_t c = 0; c < real; ++c)
-          packed[c] = Math::Word(kernel + (first + c) * depth + d, 1);
+          packed[c] = Math::Word(kernel + (first + c) * stride + d, 1);
       } else {
         for (int64_t c = 0; c < real; ++c)
-          packed[c] = Math::Word(kernel + d * cols + first + c, cols);
+          packed[c] = Math::Word(kernel + d * stride + first + c, stride);
       }
       for (int64_t c = real; c < span; ++c) packed[c] = 0;
     }

@@ -3,6 +3,7 @@
 
 #include "cpu/simd/compact.h"
 #include "cpu/simd/conv.h"
+#include "cpu/simd/depthwise.h"
 #include "cpu/simd/norm.h"
 #include "cpu/simd/rows.h"
 
@@ -28,6 +29,7 @@ const Routines JAXSPARSE_ISA = {
 #else
     kSingles,
 #endif
+    AddProducts,
     WeightedSum,
     KeepGreater,
     Deviations,

@@ -35,9 +35,11 @@ struct Upcoming {
 struct Arithmetic {
   int64_t fold;
 
-  // Lays out a [depth, cols] matrix (stored as [cols, depth] if transposed) for `multiply`.
-  // `packed` holds depth / fold rows of cols rounded up to whole vectors.
-  void (*pack)(const float* kernel, int64_t depth, int64_t cols, bool transposed, float* packed);
+  // Lays out a [depth, cols] matrix (stored as [cols, depth] if transposed), whose rows are
+  // `stride` apart, for `multiply`. `packed` holds depth / fold rows of cols rounded up to whole
+  // vectors.
+  void (*pack)(const float* kernel, int64_t stride, int64_t depth, int64_t cols, bool transposed,
+               float* packed);
   // out[to] += x[from] @ packed, for each pair. Rows of out hold whole vectors.
   void (*multiply)(Rows x, Pairs pairs, const float* packed, int64_t words, int64_t cols, Rows out);
 
@@ -62,6 +64,11 @@ struct Routines {
                      int32_t* to);
   Arithmetic singles;   // For features of any format, widened to float32.
   Arithmetic bfloat16;  // The same, unless the instruction set has bfloat16 dot products.
+
+  // sums[to] += x[from] * factors[to], channel by channel, for each pair. With a stride of 0, all
+  // pairs share one row of the factors, or of the sums.
+  void (*add_products)(const Matrix& x, Pairs pairs, const float* factors, int64_t factor_stride,
+                       Rows sums);
 
   // out = sum over i of weights[i] * matrix[index[i]].
   void (*weighted_sum)(const Matrix& matrix, const int32_t* index, const float* weights,

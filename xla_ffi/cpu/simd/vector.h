@@ -7,6 +7,12 @@
 
 #define JAXSPARSE_INLINE inline __attribute__((always_inline))
 #define JAXSPARSE_UNROLL _Pragma("GCC unroll 16")
+// Before a loop whose arrays do not overlap.
+#if defined(__clang__)
+#define JAXSPARSE_DISJOINT _Pragma("clang loop vectorize(assume_safety)")
+#else
+#define JAXSPARSE_DISJOINT _Pragma("GCC ivdep")
+#endif
 
 namespace jaxsparse::cpu {
 namespace {

@@ -11,6 +11,11 @@ constexpr int kTileThreads = 4 * kWarp;
 // Left to itself, ptxas spills registers to make room for more blocks.
 constexpr int kResidentTiles = 2;
 
+// The same memory with a row for each group of channels: group g of row r is row r * groups + g.
+constexpr Matrix SplitRows(const Matrix& matrix, int64_t groups) {
+  return {matrix.data, matrix.dtype, matrix.rows * groups, matrix.cols / groups};
+}
+
 // It holds T, and stores Stored. kPadding entries after each row spread the rows over the banks.
 template <typename T, typename Stored, int kRows, int kCols, int kPadding>
 class Panel {
