@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jaxsparse.errors import SparseError
 from jaxsparse.kernels import gather_scatter as kernels
 from jaxsparse.kernels.indexing import take_rows
+from jaxsparse.kernels.pick import pick
 from jaxsparse.kernels.primitive import accumulator
 from jaxsparse.kernels.segment_argmax import segment_argmax
 from jaxsparse.kernels.segments import segments
@@ -72,7 +73,7 @@ def reduce_rows(rows: jax.Array, index: jax.Array, size: int, reduce: str) -> ja
 
 def greatest_rows(rows: jax.Array, index: jax.Array, size: int) -> jax.Array:
     """Returns [size, C]: the maxima of `rows` [M, C] in their segments `index` [J, M], or 0."""
-    return jax.vmap(take_rows, in_axes=1, out_axes=1)(rows, segment_argmax(rows, index, size))
+    return pick(rows, segment_argmax(rows, index, size), index)
 
 
 def _as_rows(rows: Any) -> jax.Array:

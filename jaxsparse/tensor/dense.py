@@ -11,6 +11,8 @@ from jaxsparse.errors import SparseError
 from jaxsparse.kernels.indexing import take_rows
 from jaxsparse.kernels.kernel_map import MAX_COORD
 from jaxsparse.tensor.arguments import PerAxis, as_array, as_float, per_axis
+from jaxsparse.tensor.base import mark_fault
+from jaxsparse.tensor.fault import Cause, Fault
 from jaxsparse.tensor.grid import Grid, first_rows, padded
 
 
@@ -30,7 +32,7 @@ def to_dense(feats: jax.Array, grid: Grid, shape: PerAxis, origin: PerAxis) -> j
     feats = as_float(feats)
     box = jnp.zeros_like(feats, shape=(grid.batch_size, *shape, feats.shape[1]))
     box = box.at[tuple(cells.T)].add(feats, mode="drop", wrap_negative_indices=False)
-    return box + jnp.where(outside.any() | grid.fault.occurred, jnp.nan, 0).astype(box.dtype)
+    return mark_fault(box, grid.fault | Fault.when({Cause.OUT_OF_RANGE: outside}))
 
 
 def from_dense(array: Any, capacity: int | None) -> tuple[jax.Array, Grid]:
