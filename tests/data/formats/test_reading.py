@@ -34,7 +34,7 @@ def test_what_is_no_cloud_file_is_refused(tmp_path, refused):
 def test_a_missing_package_names_the_extra(monkeypatch, refused, name, module):
     content = samples.content(name)
     monkeypatch.setitem(sys.modules, module, None)
-    refused(name, content, rf"{module}: pip install 'jaxsparse\[files\]'")
+    refused(name, content, rf"{module}. Run `pip install '.\[files\]'`")
 
 
 def test_importing_loads_no_optional_package():
