@@ -31,7 +31,7 @@ def _paper_optimizer(steps: int, devices: int) -> optax.GradientTransformation:
     return optax.adam(optax.exponential_decay(1e-3, epoch, 0.98, staircase=True))
 
 
-_TURNED = Augmentation(scale=(1, 1), mirror=True, shift=0.25)
+_TURNED = Augmentation(scale=(0.75, 1.25), mirror=True, shift=0.6)
 
 FLOW_RECIPES = {
     "small": quick_recipe(
