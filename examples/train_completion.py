@@ -80,7 +80,7 @@ class Completion(train.Task):
 
     def loss(self, model: Any, batches: Any, axis_name: Hashable | None) -> Any:
         part, whole = (batch.points for batch in batches)
-        levels, loss = model(part, whole), 0
+        levels, loss = model(part, whole), jax.numpy.zeros(())
         for logits in levels:
             each = optax.sigmoid_binary_cross_entropy(
                 logits.feats[:, 0].astype(np.float32), occupied(logits, whole)

@@ -23,7 +23,10 @@ rows, norm = normal(rng, 65536, 3), js.nn.BatchNorm(3, rngs=nnx.Rngs(0))
 def convolve(x, kernel, grad, index):
     y, back = jax.vjp(lambda f, k: js.conv(x.replace(feats=f), k).feats, x.feats, kernel)
     scattered = [js.scatter(y, index, 999, reduce) for reduce in ("sum", "mean", "max")]
-    return y, back(grad), js.conv(x, kernel, 2), scattered, js.gather(y, index)
+    z, depthwise = jax.vjp(
+        lambda k: js.conv(x, k, feature_group_count=19).feats, kernel[..., :1, :19]
+    )
+    return y, back(grad), depthwise(z), js.conv(x, kernel, 2), scattered, js.gather(y, index)
 
 
 @jax.jit

@@ -96,7 +96,7 @@ class ScanNet(Dataset):
 def _chosen(scenes: list[str], files: list[Path], split: str) -> list[str]:
     def listed(split: str) -> set[str] | None:
         file = next((file for file in files if file.name == f"scannetv2_{split}.txt"), None)
-        return file and set(file.read_text("utf-8-sig", "replace").split())
+        return None if file is None else set(file.read_text("utf-8-sig", "replace").split())
 
     if (own := listed(split)) is None:
         other = listed("val" if split == "train" else "train")

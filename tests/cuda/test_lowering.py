@@ -9,11 +9,18 @@ import pytest
 
 import jaxsparse as js
 from jaxsparse.cli import selftest
-from jaxsparse.kernels import conv_cuda, cuda, norm
+from jaxsparse.kernels import conv_cuda, cuda, norm, pick
 from jaxsparse.kernels.conv import conv
 from tests import emulator
 
-LEFT_TO_XLA = {"sort": "sort", "unique": "scatter", "segments": "sort", "affine": "multiply"}
+LEFT_TO_XLA = {
+    "sort": "sort",
+    "unique": "scatter",
+    "segments": "sort",
+    "affine": "multiply",
+    "pick": "gather",
+    "return_picks": "gather",
+}
 
 
 @pytest.fixture(autouse=True)
@@ -24,7 +31,12 @@ def _with_the_module(monkeypatch):
 @pytest.fixture(scope="module")
 def cases():
     x, mask = jnp.ones((3, 2)), jnp.ones((3, 1), bool)
-    return selftest.cases() | {"affine": lambda: norm.affine(x, x[:2], x[0], mask)}
+    rows = jnp.zeros((3, 2), jnp.int32)
+    return selftest.cases() | {
+        "affine": lambda: norm.affine(x, x[:2], x[0], mask),
+        "pick": lambda: pick.pick_p(x, rows, rows.T),
+        "return_picks": lambda: pick.return_p(x, rows, rows.T),
+    }
 
 
 def lowered(function, platform="cuda"):

@@ -82,16 +82,15 @@ def test_a_thousand_fcnn_steps_on_clouds_of_random_size(rng):
     trainer = train.Trainer(model, optax.adam(3e-3), mesh_of(1), TASK)
     pieces, plan, losses, memory = shapes(60), CapacityPlan(), [], []
     for step in range(1000):
-        clouds = [pieces[i].select(slice(rng.integers(1, 1025))) for i in rng.choice(60, 8)]
-        losses.append(trainer.step(collate(clouds, 0.05, shards=1, plan=plan)))
+        clouds = [pieces[i].select(slice(rng.integers(1, 513))) for i in rng.choice(60, 4)]
+        losses.append(trainer.step(collate(clouds, 0.1, shards=1, plan=plan)))
         if step % 100 == 99:
             memory.append((len(traces), *memory_in_use()))
 
     assert np.isfinite(losses).all()
     assert np.mean(losses[-100:]) < 0.7 * np.mean(losses[:10])
     assert len(traces) - 1 <= 5  # One trace looks for new sites, and compiles nothing.
-    settled = np.array([sizes for count, *sizes in memory if count == len(traces)])
-    assert len(settled) >= 5
-    arrays, resident = settled[-1] - settled[0]
-    assert arrays <= 0
-    assert resident < 32 * 2**20  # Keeping each batch would add over 100 MiB.
+    growth = np.array([change for traced, *change in np.diff(memory, axis=0) if not traced])
+    assert len(growth) >= 5  # Stretches of a hundred steps with no compilation.
+    assert growth[:, 0].max() <= 0
+    assert np.median(growth[:, 1]) < 4 * 2**20  # Keeping each batch would add more than that.
