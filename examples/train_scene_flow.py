@@ -7,44 +7,39 @@ from flax import nnx
 
 import jaxsparse as js
 from jaxsparse import train
-from jaxsparse.data.kitti_pairs import SemanticKITTIPairs
-from jaxsparse.data.pairs import PairDataset, PairFolder
-from jaxsparse.data.street_pairs import SimulatedPairs
-from jaxsparse.train.flow_recipes import FLOW_RECIPES
-from jaxsparse.train.flow_task import FlowEstimation
 
 # What lets a narrow network learn in a few hundred steps. The defaults are the paper's.
 SMALL: dict[str, Any] = {"absolute": False, "max_flow": 3.0, "ego_voxels": 512}
 
 
-def datasets(folder: str | None, ground: float | None, reach: float) -> list[PairDataset]:
+def datasets(folder: str | None, ground: float | None, reach: float) -> list[js.data.PairDataset]:
     if folder is None:
-        return [SimulatedPairs("train"), SimulatedPairs("val", pairs=16)]
+        return [js.data.SimulatedPairs("train"), js.data.SimulatedPairs("val", pairs=16)]
     if any(Path(folder).rglob("velodyne")):
-        return [SemanticKITTIPairs(folder, split, reach) for split in ("train", "val")]
-    return [PairFolder(folder, split, ground) for split in ("train", "val")]
+        return [js.data.SemanticKITTIPairs(folder, split, reach) for split in ("train", "val")]
+    return [js.data.PairFolder(folder, split, ground) for split in ("train", "val")]
 
 
 def main() -> None:
-    command = train.Command(__doc__, FLOW_RECIPES, data="npz pairs, or SemanticKITTI's folder")
+    command = train.Command(__doc__, train.RECIPES["scene_flow"], "npz pairs, or SemanticKITTI")
     add = command.add_argument
     add("--weak", action="store_true", help="learn from poses and foreground labels, not from flow")
     add("--icp", action="store_true", help="with --weak: refine the rigid motions in evaluation")
     add("--ground", type=float, metavar="Y", help="drop npz points at or below it; KITTI's is -1.4")
     with command.running() as args:
         small = args.recipe == "small"
-        defaults: Any = FLOW_RECIPES[args.recipe].settings(1, 1)
         train_set, val_set = datasets(args.data, args.ground, reach=20 if small else 35)
+        settings: Any = command.settings(train_set)
         model = js.models.SceneFlow(
             weak=args.weak,
             width=args.width,
-            voxel_size=args.voxel_size or defaults.voxel_size,
-            max_voxels=args.max_points or defaults.max_points,
+            voxel_size=settings.voxel_size,
+            max_voxels=settings.max_points,
             dtype=args.dtype,
             rngs=nnx.Rngs(args.seed),
             **(SMALL if small else {}),
         )
-        task = FlowEstimation(model, icp=args.icp, min_cluster=10 if small else 30)
+        task = train.FlowEstimation(model, icp=args.icp, min_cluster=10 if small else 30)
         command.fit(model, train_set, val_set, task)
 
 

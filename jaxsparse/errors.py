@@ -21,7 +21,10 @@ class CapacityError(SparseError):
 
     def __str__(self) -> str:
         if not self.stride:
-            return f"a sample has {self.needed} rows: pass rows={self.needed} or more to to_padded."
+            return (
+                f"a sample has {self.needed} rows, which is too many. Pass rows={self.needed} or "
+                "more to to_padded, or that as max_voxels to SceneFlow."
+            )
         key = self.stride[0] if len(set(self.stride)) == 1 else self.stride
         return (
             f"the voxels at stride {key} need {self.needed} rows, which is over their capacity. "

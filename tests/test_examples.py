@@ -98,3 +98,12 @@ def test_completed_shapes_overlap_better_than_their_halves(tmp_path):
     example("completion", tmp_path, "--devices 2 --steps 100 --voxel-size 0.125", **QUICK)
     _, scores = records(tmp_path)
     assert scores["output_iou"] > scores["input_iou"] + 0.1
+
+
+@pytest.mark.slow
+def test_weak_scene_flow_beats_both_baselines_and_finds_the_foreground(tmp_path):
+    flags = "--devices 2 --weak --steps 60 --width 0.125 --max-points 1024"
+    example("scene_flow", tmp_path, flags, **QUICK)
+    _, scores = records(tmp_path)
+    assert scores["epe3d"] < min(scores["zero_epe3d"], scores["nearest_epe3d"])
+    assert scores["foreground_iou"] > 0.5  # A rigid fit beats them even before training.

@@ -7,10 +7,13 @@ from jaxsparse.data.dataset import Dataset
 from jaxsparse.data.folder import LabelledClouds
 from jaxsparse.data.formats import read, read_mesh
 from jaxsparse.data.furniture import SimulatedFurniture
+from jaxsparse.data.kitti_pairs import SemanticKITTIPairs
 from jaxsparse.data.modelnet import ModelNet
+from jaxsparse.data.pairs import Pair, PairDataset, PairFolder
 from jaxsparse.data.plan import CapacityPlan
 from jaxsparse.data.scannet import ScanNet
 from jaxsparse.data.semantickitti import SemanticKITTI
+from jaxsparse.data.street_pairs import SimulatedPairs
 from jaxsparse.data.streets import SimulatedStreets
 from jaxsparse.data.voxels import Quantized, quantize
 
@@ -21,11 +24,16 @@ __all__ = [
     "Dataset",
     "LabelledClouds",
     "ModelNet",
+    "Pair",
+    "PairDataset",
+    "PairFolder",
     "PointCloud",
     "Quantized",
     "ScanNet",
     "SemanticKITTI",
+    "SemanticKITTIPairs",
     "SimulatedFurniture",
+    "SimulatedPairs",
     "SimulatedStreets",
     "collate",
     "place",

@@ -100,7 +100,7 @@ def _lidar_poses(sequence: Path) -> np.ndarray:
 def _lines(file: Path) -> list[str]:
     if not file.is_file():
         raise SparseError(f"pairs of scans need {file}, which is missing")
-    return file.read_text(errors="replace").strip().splitlines()
+    return file.read_text("utf-8-sig", "replace").strip().splitlines()
 
 
 def _matrix(line: str, name: str) -> np.ndarray:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from jaxsparse.data.cloud import PointCloud
+from jaxsparse.data.listing import existing_folder, files_under, hold_out
 from jaxsparse.errors import SparseError
 from jaxsparse.tensor.arguments import one_of
 
@@ -94,21 +95,19 @@ class PairFolder(PairDataset):
         self, root: str | os.PathLike[str], split: str = "train", ground: float | None = None
     ) -> None:
         one_of(split, "split", SPLITS)
-        root, self.ground = Path(root), ground
-        if not root.is_dir():
-            raise SparseError(f"the folder of pairs {root} does not exist")
+        root, self.ground = existing_folder(root), ground
+        files = [file for file in files_under(root) if file.suffix.lower() == ".npz"]
         if any((root / name).is_dir() for name in SPLITS):
-            self.files = sorted((root / split).rglob("[!.]*.npz"))
+            self.files = [file for file in files if file.is_relative_to(root / split)]
             if not self.files:
                 raise SparseError(f"{root / split} has no .npz pairs")
-            return
-        files = sorted(root.rglob("[!.]*.npz"))
-        if len(files) < 2:
+        elif len(files) < 2:
             raise SparseError(
                 f"{root} has {len(files)} .npz pairs, but training and validation each need one"
             )
-        cut = len(files) - max(len(files) // 5, 1)
-        self.files = files[:cut] if split == "train" else files[cut:]
+        else:
+            held = hold_out(files)
+            self.files = [file for file in files if (file in held) == (split == "val")]
 
     def __len__(self) -> int:
         return len(self.files)

@@ -1,9 +1,9 @@
 """Networks for point clouds."""
 
 from jaxsparse.models.fcnn import FCNN, SplatFCNN
+from jaxsparse.models.flow.network import SceneFlow
 from jaxsparse.models.indoor import MinkUNet14, MinkUNet18, MinkUNet34, MinkUNet34C
 from jaxsparse.models.minkunet import MinkUNet
-from jaxsparse.models.scene_flow import SceneFlow
 from jaxsparse.models.second import VoxelBackbone
 from jaxsparse.models.spvcnn import SPVCNN
 

@@ -3,6 +3,7 @@
 from jaxsparse.train.classification import Classification
 from jaxsparse.train.command import Command
 from jaxsparse.train.devices import AXIS, make_mesh, use_compilation_cache
+from jaxsparse.train.flow.task import FlowEstimation
 from jaxsparse.train.labelling import cross_entropy
 from jaxsparse.train.loop import evaluate, fit
 from jaxsparse.train.metrics import Figures, Scores
@@ -18,6 +19,7 @@ __all__ = [
     "Classification",
     "Command",
     "Figures",
+    "FlowEstimation",
     "Recipe",
     "Sample",
     "Scores",

@@ -9,7 +9,6 @@ import jax.numpy as jnp
 import optax
 
 from jaxsparse.data import Augmentation
-from jaxsparse.tensor.arguments import static_int
 from jaxsparse.train.settings import Settings
 
 
@@ -45,18 +44,18 @@ def _settings(defaults: dict[str, Any], samples: int, devices: int, **overrides:
     return Settings(**defaults | {"batch_size": batch_size} | overrides)
 
 
+def _by_epochs(
+    epochs: int, defaults: dict[str, Any], samples: int, devices: int, **overrides: Any
+) -> Settings:
+    """`_settings` for a run of whole epochs, each of which ends with an evaluation."""
+    batch_size = _settings(defaults | {"steps": 1}, samples, devices, **overrides).batch_size
+    epoch = math.ceil(samples / batch_size)
+    length = {"steps": epochs * epoch, "eval_every": epoch}
+    return _settings(defaults | length, samples, devices, **overrides)
+
+
 def _spvcnn_settings(scans: int, devices: int, **overrides: Any) -> Settings:
-    batch_size = static_int(overrides.get("batch_size", 2 * devices), "batch_size", 1)
-    epoch = math.ceil(scans / batch_size)
-    defaults: dict[str, Any] = {
-        "steps": 15 * epoch,
-        "batch_size": batch_size,
-        "voxel_size": 0.05,
-        "max_points": 80_000,
-        "augmentation": Augmentation(),
-        "eval_every": epoch,
-    }
-    return Settings(**defaults | overrides)
+    return _by_epochs(15, _KITTI | {"batch_size": 2 * devices}, scans, devices, **overrides)
 
 
 def _spvcnn_optimizer(steps: int, devices: int) -> optax.GradientTransformation:
@@ -78,6 +77,11 @@ def _modelnet_optimizer(steps: int, devices: int) -> optax.GradientTransformatio
     return _sgd(optax.cosine_decay_schedule(0.1, steps))
 
 
+def _flow_optimizer(steps: int, devices: int) -> optax.GradientTransformation:
+    epoch = math.ceil(steps / _FLOW_EPOCHS)
+    return optax.adam(optax.exponential_decay(1e-3, epoch, 0.98, staircase=True))
+
+
 def _sgd(schedule: optax.Schedule, nesterov: bool = False) -> optax.GradientTransformation:
     return optax.chain(
         optax.add_decayed_weights(1e-4), optax.sgd(schedule, momentum=0.9, nesterov=nesterov)
@@ -85,6 +89,7 @@ def _sgd(schedule: optax.Schedule, nesterov: bool = False) -> optax.GradientTran
 
 
 _TURNED = Augmentation(mirror=True)
+_KITTI = {"voxel_size": 0.05, "max_points": 80_000, "augmentation": Augmentation()}
 _SCANNET = {
     "steps": 120_000,
     "batch_size": 9,
@@ -100,6 +105,8 @@ _MODELNET = {
     "augmentation": Augmentation(rotation=0, scale=(1, 1), stretch=0.1, shift=0.2, jitter=0.0125),
     "eval_every": 1000,
 }
+_FLOW, _FLOW_EPOCHS = {"batch_size": 8, "voxel_size": 0.1, "max_points": 8192}, 50
+_MOVED = Augmentation(scale=(0.75, 1.25), mirror=True, shift=0.6)
 
 RECIPES = {
     "spvcnn": {
@@ -115,5 +122,17 @@ RECIPES = {
             0.25, 3e-3, steps=500, batch_size=16, voxel_size=0.05, augmentation=_UPRIGHT
         ),
         "paper": Recipe(1.0, functools.partial(_settings, _MODELNET), _modelnet_optimizer),
+    },
+    "scene_flow": {
+        "small": quick_recipe(
+            0.25,
+            6e-3,
+            steps=300,
+            batch_size=2,
+            voxel_size=0.5,
+            max_points=2048,
+            augmentation=_MOVED,
+        ),
+        "paper": Recipe(1.0, functools.partial(_by_epochs, _FLOW_EPOCHS, _FLOW), _flow_optimizer),
     },
 }

@@ -83,7 +83,12 @@ def global_mean(values: jax.Array, mask: jax.Array, axis_name: Hashable | None) 
 
     Its gradient for replicated parameters is already the global one, so it needs no `pmean`.
     """
-    total, count = jnp.where(mask, values, 0).sum(), jnp.broadcast_to(mask, values.shape).sum()
+    count = jnp.broadcast_to(mask, values.shape).sum()
+    return global_ratio(jnp.where(mask, values, 0).sum(), count, axis_name)
+
+
+def global_ratio(total: jax.Array, count: jax.Array, axis_name: Hashable | None) -> jax.Array:
+    """`global_mean`, from each device's sum and count."""
     if axis_name is not None:
         total, count = jax.lax.psum((total, count), axis_name)
     return total / jnp.maximum(count, 1)

@@ -2,9 +2,9 @@ import jax
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from jaxsparse.models import flow_matching as matching
-from jaxsparse.models import rigid_bodies as bodies
-from jaxsparse.models.kabsch import kabsch
+from jaxsparse.models.flow import matching
+from jaxsparse.models.flow import rigid_bodies as bodies
+from jaxsparse.models.flow.kabsch import kabsch
 from tests import flow_oracle as oracle
 from tests.helpers import assert_close, normal
 

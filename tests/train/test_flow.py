@@ -14,9 +14,10 @@ from jaxsparse import nn
 from jaxsparse.data import Augmentation, PointCloud
 from jaxsparse.data.batching import assemble
 from jaxsparse.data.pairs import Pair, PairDataset
-from jaxsparse.train import Settings, flow_pairs
-from jaxsparse.train.flow_scores import FlowScores, motion_errors
-from jaxsparse.train.flow_task import FlowEstimation
+from jaxsparse.train import Settings
+from jaxsparse.train.flow import pairs as flow_pairs
+from jaxsparse.train.flow.scores import FlowScores, motion_errors
+from jaxsparse.train.flow.task import FlowEstimation
 from tests import flow_oracle as oracle
 from tests.helpers import assert_close, mesh_of
 

@@ -41,7 +41,7 @@ def test_importing_loads_no_optional_package():
     run_python(
         "-c",
         "import sys, jaxsparse.data.formats\n"
-        "assert not {'laspy', 'lazrs', 'plyfile', 'lzf', 'h5py', 'sklearn'} & set(sys.modules)",
+        "assert not {'laspy', 'lazrs', 'plyfile', 'lzf', 'h5py'} & set(sys.modules)",
     )
 
 

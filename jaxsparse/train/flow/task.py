@@ -12,13 +12,12 @@ from jaxsparse.data import Augmentation, Batch, PointCloud
 from jaxsparse.data.batching import BLOCK, Placed, place
 from jaxsparse.data.pairs import Pair, PairDataset, transform
 from jaxsparse.errors import SparseError
-from jaxsparse.models.rigid_bodies import clusters, nearest, rigid_bodies
-from jaxsparse.models.scene_flow import SceneFlow
+from jaxsparse.models.flow.network import SceneFlow
+from jaxsparse.models.flow.rigid_bodies import clusters, nearest, rigid_bodies
 from jaxsparse.tensor import Fault, SparseTensor, TensorField
 from jaxsparse.tensor.arguments import static_int
-from jaxsparse.train import flow_losses as losses
-from jaxsparse.train import flow_pairs as pairs
-from jaxsparse.train.flow_scores import FlowScores
+from jaxsparse.train.flow import losses, pairs
+from jaxsparse.train.flow.scores import FlowScores
 from jaxsparse.train.labelling import cross_entropy
 from jaxsparse.train.settings import Settings
 from jaxsparse.train.task import Batches, Sample, Task

@@ -11,9 +11,10 @@ import jax
 import jax.numpy as jnp
 
 from jaxsparse import ops
-from jaxsparse.models.flow_matching import EgoMotion
-from jaxsparse.models.kabsch import kabsch_by_group, moved
+from jaxsparse.models.flow.kabsch import kabsch_by_group, moved
+from jaxsparse.models.flow.matching import EgoMotion
 from jaxsparse.tensor import TensorField
+from jaxsparse.train.task import global_ratio
 
 Axis = Hashable | None
 _CHAMFER_CLIP, _CHAMFER_POINTS = 1.0, 50
@@ -24,7 +25,7 @@ def flow_loss(
 ) -> jax.Array:
     """The mean absolute error of the rows [N, 3] that are `known` [N]."""
     errors = jnp.abs(jnp.where(known[:, None], flow - truth, 0))
-    return _mean(errors.sum(), 3 * known.sum(), axis_name)
+    return global_ratio(errors.sum(), 3 * known.sum(), axis_name)
 
 
 def ego_loss(
@@ -46,7 +47,7 @@ def ego_loss(
 
 def inlier_loss(ego: EgoMotion, axis_name: Axis = None) -> jax.Array:
     """The mean share that Sinkhorn leaves unmatched in the source, plus that in the target."""
-    return _mean(ego.unmatched.sum(axis=0), ego.drawn.sum(axis=0), axis_name).sum()
+    return global_ratio(ego.unmatched.sum(axis=0), ego.drawn.sum(axis=0), axis_name).sum()
 
 
 def chamfer_loss(source: TensorField, target: TensorField, axis_name: Axis = None) -> jax.Array:
@@ -62,7 +63,7 @@ def chamfer_loss(source: TensorField, target: TensorField, axis_name: Axis = Non
         return ops.scatter(distance, start.batch, start.batch_size, "mean")
 
     means = (one_way(source, target) + one_way(target, source)) / 2
-    return _mean(jnp.where(enough, means, 0).sum(), enough.sum(), axis_name)
+    return global_ratio(jnp.where(enough, means, 0).sum(), enough.sum(), axis_name)
 
 
 def rigidity_loss(
@@ -78,7 +79,7 @@ def rigidity_loss(
     motions = kabsch_by_group(*jax.lax.stop_gradient((xyz, ends)), cluster, clusters)
     gaps = jnp.abs(ends - jax.lax.stop_gradient(moved(ops.gather(motions, cluster), xyz)))
     means = ops.scatter(gaps, cluster, clusters, "mean").mean(axis=1)
-    return _mean(means.sum(), (ops.scatter(used, cluster, clusters) > 0).sum(), axis_name)
+    return global_ratio(means.sum(), (ops.scatter(used, cluster, clusters) > 0).sum(), axis_name)
 
 
 def points_at(xyz: jax.Array, keep: jax.Array, like: TensorField) -> TensorField:
@@ -89,9 +90,3 @@ def points_at(xyz: jax.Array, keep: jax.Array, like: TensorField) -> TensorField
     batch = jnp.where(keep, like.batch, -1)
     layout = dataclasses.replace(like.layout, positions=xyz, batch_index=batch)
     return TensorField.on(like.feats, layout)
-
-
-def _mean(total: jax.Array, count: jax.Array, axis_name: Axis) -> jax.Array:
-    if axis_name is not None:
-        total, count = jax.lax.psum((total, count), axis_name)
-    return total / jnp.maximum(count, 1)

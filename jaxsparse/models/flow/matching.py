@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxsparse.models.kabsch import kabsch
+from jaxsparse.models.flow.kabsch import kabsch
 
 _BLOCK = 256  # Source rows whose matches are held at once.
 

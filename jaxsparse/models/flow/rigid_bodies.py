@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxsparse.models.kabsch import moved
+from jaxsparse.models.flow.kabsch import moved
 
 BACKGROUND, NO_BODY = 0, -1
 _ICP_REACH = 0.15, 0.25  # Metres: for the background, and for a cluster.

@@ -11,8 +11,8 @@ from flax.typing import Dtype
 
 from jaxsparse import ops
 from jaxsparse.errors import SparseError
-from jaxsparse.models.flow_layers import FlowBackbone, FlowParts, ForegroundHead, Refiner
-from jaxsparse.models.flow_matching import Cloud, EgoMotion, drawn_rows, ego_motion, soft_flow
+from jaxsparse.models.flow.layers import FlowBackbone, FlowParts, ForegroundHead, Refiner
+from jaxsparse.models.flow.matching import Cloud, EgoMotion, drawn_rows, ego_motion, soft_flow
 from jaxsparse.tensor import Fault, SparseTensor, Tensor, TensorField
 from jaxsparse.tensor.arguments import as_array, static_int
 from jaxsparse.tensor.base import mark_fault, require_tensor
@@ -127,18 +127,15 @@ class SceneFlow(nnx.Module):
         clouds = [Cloud(p.feats[..., 3:], p.feats[..., :3], p.mask) for p in padded]
         fault = padded[0].fault | padded[1].fault
 
-        def faulted(x: SparseTensor) -> SparseTensor:
-            return SparseTensor.on_masked(x.feats, x.grid.with_fault(fault))
-
         softness = jnp.exp(self.epsilon[...]) + self.temperature
         matched = soft_flow(clouds[0], clouds[1], softness, self.max_flow)
-        coarse = faulted(ops.from_padded(matched, feats[0]))
+        coarse = ops.from_padded(matched, feats[0]).with_fault(fault)
         refined = self.refiner(coarse)
         flow = self.interpolate(refined, source) if isinstance(source, TensorField) else refined
         if not self.weak:
             return Flow(flow, coarse, refined)
 
-        logits = _unstacked(faulted(self.foreground(both)), *voxels)
+        logits = _unstacked(self.foreground(both).with_fault(fault), *voxels)
         for side, cloud in enumerate((source, target)):
             if background is None:
                 still = logits[side].feats[:, 0] >= logits[side].feats[:, 1]
@@ -165,7 +162,7 @@ class SceneFlow(nnx.Module):
         total = weights.sum(axis=1, keepdims=True)
         weights /= jnp.where(total > 0, total, 1)
         feats = (ops.gather(flow.feats, index) * weights[..., None]).sum(axis=1)
-        return TensorField.on(feats, points.layout.with_fault(flow.fault))
+        return points.with_fault(flow.fault).replace(feats=feats)
 
 
 def _voxels(cloud: Tensor[Any], name: str) -> SparseTensor:

@@ -1,0 +1,1 @@
+"""Rigid scene flow: the network, its matching, and the rigid bodies that follow from it."""

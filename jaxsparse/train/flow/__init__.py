@@ -1,0 +1,1 @@
+"""Training scene flow: its samples, losses and scores."""
