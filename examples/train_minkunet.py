@@ -41,6 +41,8 @@ def main() -> None:
             remat=args.remat,
             rngs=nnx.Rngs(args.seed),
         )
+        if args.recipe == "small":
+            model.set_attributes(momentum=0.9)  # The published 0.98 lags behind a short run.
         task = train.Segmentation(train_set.class_names, all_points=True)
         command.fit(nn.convert_sync_batchnorm(model, train.AXIS), train_set, val_set, task)
 

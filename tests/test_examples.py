@@ -71,10 +71,9 @@ def test_the_published_size_takes_steps_on_real_scans(tmp_path, semantickitti):
 def test_minkunet_learns_scannets_layout(tmp_path):
     for room in range(3):
         write_scene(tmp_path, f"scene000{room}_00")
-    example("minkunet", tmp_path, "--devices 2 --steps 30 --width 0.125 --data .", **QUICK)
-    losses, scores = records(tmp_path)
-    assert losses[-1] < losses[0] / 2
-    assert "otherfurniture" in scores["iou"]
+    example("minkunet", tmp_path, "--devices 2 --steps 100 --width 0.125 --data .", **QUICK)
+    _, scores = records(tmp_path)
+    assert (scores["accuracy"], scores["iou"]["otherfurniture"]) == (1, 1)
 
 
 @pytest.mark.slow
@@ -88,9 +87,9 @@ def test_splat_fcnn_learns_modelnets_archives(tmp_path):
 
 @pytest.mark.slow
 def test_seconds_backbone_learns(tmp_path):
-    example("second", tmp_path, "--devices 2 --batch-size 2 --steps 20 --voxel-size 0.4", **QUICK)
-    losses, _ = records(tmp_path)
-    assert losses[-1] < losses[0] / 2
+    example("second", tmp_path, "--devices 2 --batch-size 2 --steps 60 --voxel-size 0.4", **QUICK)
+    _, scores = records(tmp_path)
+    assert min(scores["iou"][name] for name in ("ground", "building", "car")) > 0.3
 
 
 @pytest.mark.slow
@@ -102,7 +101,7 @@ def test_completed_shapes_overlap_better_than_their_halves(tmp_path):
 
 @pytest.mark.slow
 def test_weak_scene_flow_beats_both_baselines_and_finds_the_foreground(tmp_path):
-    flags = "--devices 2 --weak --steps 60 --width 0.125 --max-points 1024"
+    flags = "--devices 2 --weak --steps 120 --max-points 1024"
     example("scene_flow", tmp_path, flags, **QUICK)
     _, scores = records(tmp_path)
     assert scores["epe3d"] < min(scores["zero_epe3d"], scores["nearest_epe3d"])

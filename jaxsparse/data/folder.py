@@ -12,7 +12,7 @@ import numpy as np
 from jaxsparse.data.cloud import PointCloud
 from jaxsparse.data.dataset import Dataset
 from jaxsparse.data.formats import read
-from jaxsparse.data.listing import cloud_files, existing_folder, hold_out
+from jaxsparse.data.listing import cloud_files, existing_folder, split_files
 from jaxsparse.errors import SparseError
 
 # Fields that tell of a surface, and that stay true when a cloud is turned.
@@ -63,12 +63,13 @@ class LabelledClouds(Dataset):
 
         Args:
           root: is searched at any depth.
-          val: a pattern such as "tile_7*" for the validation files. By default they are those in a
-            folder `val`, or else the last fifth by name.
+          val: a pattern such as "tile_7*" for the validation files or folders. By default they
+            are those in a folder `val`, or else in `test`, or else the last fifth by name. Those
+            two folders never train, and where there is a folder `train`, only it does.
           ignore: labels that are no class, beside the negative ones.
         """
         root = existing_folder(root)
-        train_files, val_files = _split(root, cloud_files(root), val)
+        train_files, val_files = split_files(root, cloud_files(root), val)
         summaries = [_summary(file) for file in (*train_files, *val_files)]
         ids = sorted({i for summary in summaries for i in summary.ids if i >= 0} - set(ignore))
         if not 2 <= len(ids) <= MAX_CLASSES:
@@ -120,27 +121,11 @@ class _Summary(NamedTuple):
     moments: dict[str, tuple[float, float]]  # Mean and variance.
 
 
-def _split(root: Path, files: list[Path], pattern: str | None) -> tuple[list[Path], list[Path]]:
-    if len(files) < 2:
-        raise SparseError(
-            f"{root} holds {len(files)} point cloud files; one to train on and one to validate "
-            "on are the least"
-        )
-    if pattern:
-        chosen = {file for file in files if file.relative_to(root).match(pattern)}
-    else:
-        chosen = {file for file in files if "val" in file.relative_to(root).parent.parts}
-        chosen = chosen or hold_out(files)
-    if not 0 < len(chosen) < len(files):
-        raise SparseError(
-            f"{len(chosen)} of the {len(files)} clouds in {root} match {pattern or 'val/'!r}; some "
-            "must validate, and some train"
-        )
-    return [file for file in files if file not in chosen], sorted(chosen)
-
-
 def _grounded(file: Path) -> tuple[np.ndarray, np.ndarray, dict[str, np.ndarray]]:
-    cloud = read(file).finite()
+    try:
+        cloud = read(file).finite()
+    except SparseError as error:
+        raise SparseError(f"{error}. If it is no cloud, move it out of the folder.") from None
     if len(cloud) == 0:
         raise SparseError(f"{file} has no finite point")
     if cloud.labels is None or cloud.labels.ndim != 1:

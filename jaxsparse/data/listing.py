@@ -1,7 +1,7 @@
-"""Finding a data set's files."""
+"""Finding a data set's files, and splitting them."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import TypeVar
 
@@ -9,6 +9,9 @@ from jaxsparse.data.formats import SUFFIXES
 from jaxsparse.errors import SparseError
 
 Name = TypeVar("Name", str, Path)
+_TRAIN_FOLDERS, _TEST_FOLDERS = ("train", "training"), ("test", "testing")
+_VAL_FOLDERS = ("val", "valid", "validation")
+_NOTES = ("readme", "license", "licence", "notes")
 
 
 def existing_folder(root: str | os.PathLike[str]) -> Path:
@@ -31,11 +34,46 @@ def files_under(root: Path) -> list[Path]:
 
 
 def cloud_files(root: Path) -> list[Path]:
-    """Returns those of `files_under` that have the suffix of a point cloud."""
-    return [file for file in files_under(root) if file.suffix.lower() in SUFFIXES]
+    """Returns those of `files_under` with the suffix of a cloud, less a README and its like."""
+    clouds = (file for file in files_under(root) if file.suffix.lower() in SUFFIXES)
+    return [file for file in clouds if file.stem.lower() not in _NOTES]
 
 
 def hold_out(names: Iterable[Name]) -> set[Name]:
     """Returns the last fifth of the distinct names, and at least one."""
     ordered = sorted(set(names))
     return set(ordered[-max(1, len(ordered) // 5) :])
+
+
+def split_files(
+    root: Path, files: list[Path], pattern: str | None
+) -> tuple[list[Path], list[Path]]:
+    """Returns the files to train and to validate on; see `LabelledClouds.split`."""
+
+    def within(names: Collection[str]) -> set[Path]:
+        folders = ({part.lower() for part in f.relative_to(root).parent.parts} for f in files)
+        return {file for file, own in zip(files, folders, strict=True) if own & set(names)}
+
+    if len(files) < 2:
+        raise SparseError(
+            f"{root} holds {len(files)} point cloud files; one to train on and one to validate "
+            "on are the least"
+        )
+    val, test = within(_VAL_FOLDERS), within(_TEST_FOLDERS)
+    train = (within(_TRAIN_FOLDERS) or set(files)) - val - test
+    held = {f for f in files if _matches(f.relative_to(root), pattern)} if pattern else val or test
+    if not held and not pattern:
+        stems = hold_out(file.with_suffix("") for file in train)
+        held = {file for file in train if file.with_suffix("") in stems}
+    stems = {file.with_suffix("") for file in held}  # One scan may be there in two formats.
+    train = {file for file in train if file.with_suffix("") not in stems}
+    if not held or not train:
+        raise SparseError(
+            f"of the {len(files)} clouds in {root}, {len(held)} are held out and {len(train)} are "
+            "left; some must validate, and some train"
+        )
+    return sorted(train), sorted(held)
+
+
+def _matches(path: Path, pattern: str) -> bool:
+    return any(part.match(pattern) for part in (path, *path.parents[:-1]))

@@ -61,11 +61,15 @@ class ModelNet(Dataset):
         return self._names[index]
 
     def _add_folders(self, root: Path, split: str) -> None:
+        files = {file: file.relative_to(root).parent.parts for file in cloud_files(root)}
+        at = {f: parts.index(s) for f, parts in files.items() for s in _SPLITS if s in parts}
+        # With SPLIT/CLASS, all splits share one parent; with CLASS/SPLIT, each class has its own.
+        step = 1 if len({files[file][:i] for file, i in at.items()}) == 1 else -1
         found = []
-        for file in cloud_files(root):
-            folders = file.relative_to(root).parts[-3:-1]
-            if len(folders) == 2 and any(name in _SPLITS for name in folders):
-                found.append((file, *(folders if folders[0] in _SPLITS else folders[::-1])))
+        for file, i in at.items():
+            if not 0 <= i + step < len(files[file]):
+                raise SparseError(f"{file} is in no class's folder, or there is only one class")
+            found.append((file, files[file][i], files[file][i + step]))
         self.class_names = tuple(sorted({name for _, _, name in found}))
         for file, own_split, name in found:
             if own_split == split:

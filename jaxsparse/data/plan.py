@@ -46,13 +46,13 @@ class CapacityPlan:
             rows = min(self._rows_for(count), self.points)
             self.voxels[stride] = max(self.voxels.get(stride, 0), rows, count)
 
-    def grow_for(self, function: Callable[[Any], Any], x: Any) -> bool:
+    def grow_for(self, function: Callable[[Any], Any], x: Any, *, mapped: bool = False) -> bool:
         """Makes room for every voxel set in `function(x)`, and says whether that took more rows.
 
         It is for the sets that `collate` cannot count, such as those after `splat` or
         `expand=True`. The arguments are those of `js.count_voxels`.
         """
-        counts = count_voxels(function, x)
+        counts = count_voxels(function, x, mapped=mapped)
         self.counted += [{} for _ in counts[len(self.counted) :]]
         sets = [
             (rows, stride, count)

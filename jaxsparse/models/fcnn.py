@@ -61,10 +61,6 @@ class FCNN(nnx.Module):
 
     def __call__(self, points: TensorField) -> jax.Array:
         """Returns logits [batch_size, classes]: zeros for an empty sample, NaN after a fault."""
-        return self.per_sample(points).feats
-
-    def per_sample(self, points: TensorField) -> SparseTensor:
-        """Returns the logits as a tensor with one row for each sample, which carries any fault."""
         require_tensor(points, TensorField, type(self).__name__)
         x, scales = self._to_voxels(_leaky(self.stem(points))), []
         for stage in self.stages:
@@ -74,7 +70,7 @@ class FCNN(nnx.Module):
         for layer in self.embed:
             x = _leaky(layer(x))
         y = self.dropout(_leaky(self.head[0](_pooled(x))))
-        return self.classifier(_leaky(self.head[1](y)))
+        return self.classifier(_leaky(self.head[1](y))).feats
 
     def _to_voxels(self, points: TensorField) -> SparseTensor:
         return ops.voxelize(points)

@@ -1,6 +1,7 @@
 """Counting the voxels of every set that a function makes, to plan its capacities."""
 
 import dataclasses
+import operator
 import sys
 from collections.abc import Callable
 from typing import Any, Self
@@ -43,7 +44,9 @@ class _Census(Reservation):
         jax.debug.callback(lambda n: self.tally.counts.append((*key, int(n))), count)
 
 
-def count_voxels(function: Callable[[Any], Any], x: Any) -> list[dict[Stride, int]]:
+def count_voxels(
+    function: Callable[[Any], Any], x: Any, *, mapped: bool = False
+) -> list[dict[Stride, int]]:
     """Returns the rows that `function(x)` needs, in the form `x.with_capacities(*counts)` takes.
 
     Entry g is `{stride: voxels}` for the sets that lie g operations with new sites (`expand=True`,
@@ -53,9 +56,16 @@ def count_voxels(function: Callable[[Any], Any], x: Any) -> list[dict[Stride, in
     Args:
       function: a Flax module, which is left as it is, or a pure function.
       x: a tensor, or a pytree that holds tensors. With a shard axis, the fullest shard counts.
+      mapped: the function takes the shard axis itself, as one from `shard_map` does. Otherwise it
+        gets each shard in turn.
     """
-    shards = _shards(x)
-    limit = _FIRST_LIMIT * max(max(layout.rows for layout in layouts_in(x)), 1)
+    if not (layouts := layouts_in(x)):
+        raise SparseError(f"count_voxels needs tensors to start from, not a {type(x).__name__}")
+    shards = [x]
+    if layouts[0].places.ndim > 2 and not mapped:
+        x, count = jax.device_get(x), len(layouts[0].places)
+        shards = [jax.tree.map(operator.itemgetter(shard), x) for shard in range(count)]
+    limit = _FIRST_LIMIT * max(1, *(layout.rows for layout in layouts))
     while True:
         tally = _Tally(limit)
         run = jax.jit(_counting(function, tally))
@@ -75,19 +85,10 @@ def count_voxels(function: Callable[[Any], Any], x: Any) -> list[dict[Stride, in
 
 
 def makes_new_sites(function: Callable[[Any], Any], x: Any) -> bool:
-    """Says, from tracing alone, whether `count_voxels` can find more than one generation."""
+    """Says, from tracing alone, whether `function(x)` begins another generation."""
     tally = _Tally(limit=sys.maxsize)
-    jax.eval_shape(_counting(function, tally), _shards(x)[0])
+    jax.eval_shape(_counting(function, tally), x)
     return tally.grows
-
-
-def _shards(x: Any) -> list[Any]:
-    if not (layouts := layouts_in(x)):
-        raise SparseError(f"count_voxels needs tensors to start from, not a {type(x).__name__}")
-    if layouts[0].places.ndim == 2:
-        return [x]
-    x = jax.device_get(x)
-    return [jax.tree.map(lambda leaf, i=i: leaf[i], x) for i in range(len(layouts[0].places))]
 
 
 def _counting(function: Callable[[Any], Any], tally: _Tally) -> Callable[[Any], None]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxsparse.data import Dataset
 from jaxsparse.errors import SparseError
-from jaxsparse.tensor import Fault, Tensor
+from jaxsparse.tensor import Fault
 from jaxsparse.train.labelling import Labelling, place_inputs
 from jaxsparse.train.metrics import Scores
 from jaxsparse.train.settings import Settings
@@ -17,10 +17,6 @@ from jaxsparse.train.task import Batches, Sample
 
 class Classification(Labelling):
     """Trains a model from a `TensorField` to logits [batch_size, classes].
-
-    An array cannot tell of a fault, such as the overflow that makes `Trainer` reserve more rows.
-    So the model may return a tensor with one row for each sample instead, or have a method
-    `per_sample` that does, as `FCNN` has.
 
     Args:
       class_names: the data set's.
@@ -40,16 +36,14 @@ class Classification(Labelling):
 
     def predict(self, model: Any, batches: Batches) -> tuple[jax.Array, Fault]:
         points = batches[0].points
-        result = getattr(model, "per_sample", model)(points)
-        logits, fault = (
-            (result.feats, result.fault) if isinstance(result, Tensor) else (result, points.fault)
-        )
-        if logits.shape[:-1] != (points.batch_size,):
+        logits = model(points)
+        shape = getattr(logits, "shape", type(logits).__name__)
+        if shape[:-1] != (points.batch_size,):
             raise SparseError(
-                f"a classifier must give [{points.batch_size}, classes], one row for each sample; "
-                f"got shape {logits.shape}"
+                f"a classifier must give an array [{points.batch_size}, classes], one row for each "
+                f"sample; got {shape}"
             )
-        return self._require_logits(logits), fault
+        return self._require_logits(logits), points.fault
 
     def score(self, results: Iterable[tuple[Sample, np.ndarray]]) -> Scores:
         scores = Scores(self.class_names, "clouds")

@@ -33,14 +33,15 @@ class _Pass:
     """Training or prediction.
 
     Attributes:
-      run: the compiled step, from the state and the batches to its result and fault.
-      forward: likewise, for one device's share and with no update.
+      run: the compiled step, from the state and the batches to its result, whether that is finite,
+        and its fault.
+      forward: runs the model on the same pair, for a count of its voxels.
       plan: the rows that the batches' own capacities do not cover.
       started: whether it has had a batch.
     """
 
     run: Any
-    forward: Callable[[_State, Batches], Any]
+    forward: Callable[[tuple[_State, Batches]], None]
     plan: CapacityPlan
     started: bool = False
 
@@ -68,31 +69,8 @@ class Trainer:
         if len(mesh.axis_names) != 1:
             raise SparseError(f"the mesh must have one axis, not {mesh.axis_names}")
         self.model, self.mesh, self.task, self._optimizer = model, mesh, task, optimizer
-        self._axis = axis = mesh.axis_names[0]
-
-        def make_pass(training: bool) -> _Pass:
-            view = nnx.clone(model)
-            view.train() if training else view.eval()
-            graph = nnx.graphdef(view)
-
-            def forward(state: _State, batches: Batches) -> Any:
-                own = nnx.merge(graph, state.params, state.others, copy=True)
-                return task.loss(own, batches, None) if training else task.predict(own, batches)
-
-            def predict(state: _State, batches: Batches) -> Any:
-                return expand_shard(forward(state, squeeze_shard(batches)))
-
-            # The state is not donated, so the old one stays whole until a step has proved good.
-            run = functools.partial(self._update, graph) if training else predict
-            specs: dict[str, Any] = {
-                "in_specs": (P(), P(axis)),
-                "out_specs": P() if training else P(axis),
-            }
-            # It is made from one batch. In evaluation that is one sample a device, and varies more.
-            plan = CapacityPlan(headroom=0.2 if training else 0.5)
-            return _Pass(jax.jit(jax.shard_map(run, mesh=mesh, **specs)), forward, plan)
-
-        self._training, self._predicting = make_pass(True), make_pass(False)
+        self._axis = mesh.axis_names[0]
+        self._training, self._predicting = self._make_pass(True), self._make_pass(False)
         params, others = nnx.state(model, nnx.Param, ...)
         state = _State(params, others, None if optimizer is None else optimizer.init(params))
         self._state = jax.device_put(state, NamedSharding(mesh, P()))
@@ -105,48 +83,82 @@ class Trainer:
         if self._optimizer is None:
             raise SparseError("this Trainer has no optimizer")
         self.task.check(batches)
-        state, loss, finite = self._with_enough_rows(self._training, batches)
-        if not np.isfinite(loss):
-            raise FloatingPointError(f"the loss is {loss}")
+        (state, loss), finite = self._with_enough_rows(self._training, batches)
         if not finite:
-            raise FloatingPointError("a gradient is not finite")
+            raise FloatingPointError(
+                "a gradient is not finite" if np.isfinite(loss) else f"the loss is {loss}"
+            )
         self._state = state
         return float(loss)
 
     def predict(self, *batches: Batch) -> Any:
         """Returns the task's arrays, such as logits, with a shard axis, in evaluation mode."""
-        arrays = jax.device_get(self._with_enough_rows(self._predicting, batches))
-        if not all(np.isfinite(array).all() for array in jax.tree.leaves(arrays)):
+        arrays, finite = self._with_enough_rows(self._predicting, batches)
+        if not finite:
             raise FloatingPointError("a prediction is not finite")
-        return arrays
+        return jax.device_get(arrays)
 
     def update_model(self) -> None:
         """Copies the parameters, running statistics and random state into the model."""
         state = self._state.params, self._state.others
         nnx.update(self.model, *jax.tree.map(_uncommitted, state))
 
-    def _with_enough_rows(self, step: _Pass, batches: Batches) -> Any:
+    def _make_pass(self, training: bool) -> _Pass:
+        view = nnx.clone(self.model)
+        view.train() if training else view.eval()
+        graph, share = nnx.graphdef(view), P(self._axis)
+
+        def forward(pair: tuple[_State, Batches]) -> None:
+            (params, others, _), batches = pair[0], squeeze_shard(pair[1])
+            model = nnx.merge(graph, params, others, copy=True)
+            if training:
+                self.task.loss(model, batches, self._axis)
+            else:
+                self.task.predict(model, batches)
+
+        # The state is not donated, so the old one stays whole until a step has proved good.
+        run = jax.shard_map(
+            functools.partial(self._update if training else self._predict, graph),
+            mesh=self.mesh,
+            in_specs=(P(), share),
+            out_specs=P() if training else share,
+        )
+        counted = jax.shard_map(forward, mesh=self.mesh, in_specs=((P(), share),), out_specs=None)
+        # The plan comes from one batch. In evaluation that is a sample a device, and varies more.
+        return _Pass(jax.jit(run), counted, CapacityPlan(headroom=0.2 if training else 0.5))
+
+    def _with_enough_rows(self, step: _Pass, batches: Batches) -> tuple[Any, bool]:
         if any(batch.origin.shape[:-2] != (self.mesh.size,) for batch in batches):
             raise SparseError(
                 f"collate the batch with shards={self.mesh.size}, one for each device"
             )
 
-        counted = functools.partial(step.forward, self._state)
-        if not step.started and makes_new_sites(counted, batches):
-            step.plan.grow_for(counted, batches)
+        batches = jax.device_put(batches, NamedSharding(self.mesh, P(self._axis)))
+        pair = self._state, batches
+        grew = functools.partial(step.plan.grow_for, step.forward, pair, mapped=True)
+        if not step.started and makes_new_sites(step.forward, pair):
+            grew()
         step.started = True
-        placed = jax.device_put(batches, NamedSharding(self.mesh, P(self._axis)))
         while True:
-            result, fault = step.run(self._state, step.plan.apply(placed))
+            result, finite, fault = step.run(self._state, step.plan.apply(batches))
             try:
                 check(fault)
             except CapacityError:
-                if not step.plan.grow_for(counted, batches):
-                    raise  # The rows were reserved, so the model names a capacity of its own.
-            else:
-                return result
+                if grew():
+                    continue
+                raise  # The rows were reserved, so the model names a capacity of its own.
+            finite = bool(np.all(finite))
+            # A plain array, as from `global_pool`, shows an overflow only as NaN.
+            if finite or not (step.plan.counted and grew()):
+                return result, finite
 
-    def _update(self, graph: Any, state: _State, batches: Batches) -> tuple[Any, Fault]:
+    def _predict(self, graph: Any, state: _State, batches: Batches) -> tuple[Any, Any, Fault]:
+        model = nnx.merge(graph, state.params, state.others, copy=True)
+        arrays, fault = self.task.predict(model, squeeze_shard(batches))
+        finite = jnp.array([jnp.isfinite(array).all() for array in jax.tree.leaves(arrays)]).all()
+        return expand_shard((arrays, finite, fault))
+
+    def _update(self, graph: Any, state: _State, batches: Batches) -> tuple[Any, Any, Fault]:
         assert self._optimizer is not None
         batches = squeeze_shard(batches)
 
@@ -164,7 +176,7 @@ class Trainer:
         updated = _State(optax.apply_updates(state.params, updates), others, optimizer)
         # As one vector, because XLA would compile a reduction for each parameter.
         finite = jnp.isfinite(jax.lax.optimization_barrier(ravel_pytree(grads)[0]).sum())
-        return (updated, loss, finite), fault.reduce(self._axis)
+        return (updated, loss), finite & jnp.isfinite(loss), fault.reduce(self._axis)
 
 
 def _uncommitted(x: jax.Array) -> jax.Array:

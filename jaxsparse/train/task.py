@@ -60,7 +60,10 @@ class Task(abc.ABC):
     def loss(
         self, model: Any, batches: Batches, axis_name: Hashable | None
     ) -> tuple[jax.Array, Fault]:
-        """Returns the loss of all devices together (see `global_mean`), and this device's fault."""
+        """Returns the loss of all devices together (see `global_mean`), and this device's fault.
+
+        `Trainer` passes its mesh's axis. With None, the loss is that of these batches alone.
+        """
 
     @abc.abstractmethod
     def predict(self, model: Any, batches: Batches) -> tuple[Any, Fault]:

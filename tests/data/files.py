@@ -22,9 +22,8 @@ def write_ply(path, xyz, **fields):
 
 def write_scene(root, name, ids=(1, 2, 39, 13, 0), folder="scans"):
     xyz, stem = np.arange(3.0 * len(ids)).reshape(-1, 3), root / folder / name / name
-    colours = dict(
-        zip(("red", "green", "blue"), np.uint8([[0, 51, 255]] * len(ids)).T, strict=True)
-    )
+    channels = np.uint8([[0, 51, 255], *([60 * i, 255 - 60 * i, 99] for i in range(1, len(ids)))]).T
+    colours = dict(zip(("red", "green", "blue"), channels, strict=True))
     write_ply(stem.with_name(f"{name}_vh_clean_2.ply"), xyz, **colours, alpha=colours["blue"])
     write_ply(stem.with_name(f"{name}_vh_clean_2.labels.ply"), xyz, **colours, label=np.uint16(ids))
 

@@ -1,8 +1,11 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 import jaxsparse as js
 from jaxsparse.data import LabelledClouds
+from jaxsparse.data.listing import split_files
 from tests.data.files import write_ply
 from tests.helpers import assert_close
 
@@ -21,6 +24,7 @@ def test_classes_and_inputs_are_found_and_the_last_fifth_is_held_out(tmp_path, r
     for i in range(1, 10):
         tile(tmp_path / f"b/{i}.PLY", rng)
     (tmp_path / "._0.ply").write_text("a Mac's notes")
+    (tmp_path / "README.txt").write_text("Tiles of the valley")
     (tmp_path / "b/loop").symlink_to(tmp_path)
     train_set, val_set = LabelledClouds.split(tmp_path, ignore=[7])
 
@@ -34,14 +38,32 @@ def test_classes_and_inputs_are_found_and_the_last_fifth_is_held_out(tmp_path, r
     assert_close([inputs.mean(axis=0), inputs.std(axis=0)], [[0, 0], [1, 1]])
 
 
-def test_a_pattern_or_a_folder_chooses_the_validation_files(tmp_path, rng):
-    for name in ("train/a.ply", "val/b.ply", "z.ply"):
-        tile(tmp_path / name, rng)
-    assert [file.name for file in LabelledClouds.split(tmp_path)[1].files] == ["b.ply"]
-    assert [file.name for file in LabelledClouds.split(tmp_path, "a*")[1].files] == ["a.ply"]
-    for pattern in ("nothing", "*"):
+@pytest.mark.parametrize(
+    ("names", "pattern", "expected"),
+    [
+        ("train/a val/b test/c d", None, ["a", "b"]),
+        ("train/a train/b test/c", None, ["ab", "c"]),
+        ("a Validation/x/b Validation/c", None, ["a", "cb"]),
+        ("a b val/c", "a*", ["b", "a"]),
+        ("a west/x/b west/c", "west", ["a", "cb"]),
+        ("a b", "nothing", None),
+        ("a b", "*", None),
+    ],
+)
+def test_what_is_held_out_never_trains(names, pattern, expected):
+    files = [Path("scans", f"{name}.ply") for name in names.split()]
+    if expected is None:
         with pytest.raises(js.SparseError, match="some must validate, and some train"):
-            LabelledClouds.split(tmp_path, pattern)
+            split_files(Path("scans"), files, pattern)
+    else:
+        split = split_files(Path("scans"), files, pattern)
+        assert ["".join(file.stem for file in part) for part in split] == expected
+
+
+def test_a_scan_in_two_formats_stays_on_one_side():
+    files = [Path(name) for name in ("a.las", "b.las", "b.ply")]
+    assert split_files(Path(), files, None) == (files[:1], files[1:])
+    assert split_files(Path(), files, "b.las") == (files[:1], files[1:2])
 
 
 def test_clouds_with_no_field_give_the_height_alone(tmp_path, rng):

@@ -13,7 +13,7 @@ def test_class_folders_of_meshes_and_clouds(tmp_path, rng, layout):
         return tmp_path / layout.format(name=name, split=split)
 
     write_ply(folder("ball", "train") / "0.ply", 900 + 50 * rng.normal(size=(9, 3)))
-    write_ply(folder("box", "train") / "0.ply", np.eye(3))
+    write_ply(folder("box", "train") / "flat/0.ply", np.eye(3))
     folder("box", "test").mkdir(parents=True)
     (folder("box", "test") / "0.off").write_text(CUBE)
     train_set, test_set = ModelNet(tmp_path, points=8), ModelNet(tmp_path, "test", points=9000)

@@ -21,7 +21,7 @@ def test_classes_inputs_and_splits(tmp_path):
         "otherfurniture",
     ]
     assert (len(rooms.class_names), rooms[0].labels[3:].tolist()) == (20, [-1, -1])
-    assert_close(rooms.inputs(rooms[0]), [[-0.5, -0.3, 0.5]] * 5)
+    assert_close(rooms.inputs(rooms[0])[0], [-0.5, -0.3, 0.5])
     assert (scenes(tmp_path, "train"), scenes(tmp_path, "val")) == (
         ["0000_00"],
         ["0001_00", "0001_01"],

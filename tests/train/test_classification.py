@@ -1,5 +1,6 @@
 import dataclasses
 
+import jax
 import numpy as np
 import optax
 import pytest
@@ -22,10 +23,7 @@ class Splatting(nnx.Module):
     def __call__(self, points):
         voxels = self.conv(js.splat(points))
         self.traced(len(voxels.feats))
-        samples = np.c_[np.arange(points.batch_size), np.zeros(points.batch_size, int)]
-        return js.SparseTensor(js.global_pool(voxels), samples, points.batch_size).with_fault(
-            voxels.fault
-        )
+        return js.global_pool(voxels)
 
 
 def shapes(count, scale=1.0):
@@ -56,6 +54,18 @@ def test_new_sites_are_planned_and_planned_again_after_an_overflow():
     assert min(rows) < needed <= rows[-1] < 2 * needed
 
 
+def test_voxels_that_depend_on_other_devices_are_counted_as_the_step_makes_them():
+    class Brightest(Splatting):
+        def __call__(self, points):
+            x = js.voxelize(points)
+            x = js.prune(x, x.feats[:, 0] > jax.lax.pmean(js.global_pool(x)[0, 0], "data"))
+            return js.global_pool(self.conv(x, expand=True))
+
+    clouds = [dataclasses.replace(c, features=c.features + 9 * i) for i, c in enumerate(shapes(2))]
+    trainer = train.Trainer(Brightest(), None, mesh_of(2), TASK)
+    assert trainer.predict(collate(clouds, 0.1, 2)).any(axis=(1, 2)).tolist() == [False, True]
+
+
 def test_every_cloud_is_scored_once_and_bad_input_is_named():
     pieces = SimulatedFurniture("test", shapes=7, points=50)
     scores = train.evaluate(Splatting(), pieces, 0.2, mesh=mesh_of(2), task=TASK)
@@ -74,9 +84,9 @@ def test_a_thousand_fcnn_steps_on_clouds_of_random_size(rng):
     traces = []
 
     class Traced(js.models.FCNN):
-        def per_sample(self, points):
+        def __call__(self, points):
             traces.append(len(points.feats))
-            return super().per_sample(points)
+            return super().__call__(points)
 
     model = Traced(3, 6, channels=(8, 12, 16, 24, 32), embedding=64, rngs=nnx.Rngs(0))
     trainer = train.Trainer(model, optax.adam(3e-3), mesh_of(1), TASK)
