@@ -5,7 +5,7 @@ from jaxsparse.data.batching import Batch, collate, place
 from jaxsparse.data.cloud import PointCloud
 from jaxsparse.data.dataset import Dataset
 from jaxsparse.data.folder import LabelledClouds
-from jaxsparse.data.formats import read, read_mesh
+from jaxsparse.data.formats import read, read_mesh, write
 from jaxsparse.data.furniture import SimulatedFurniture
 from jaxsparse.data.kitti_pairs import SemanticKITTIPairs
 from jaxsparse.data.modelnet import ModelNet
@@ -40,4 +40,5 @@ __all__ = [
     "quantize",
     "read",
     "read_mesh",
+    "write",
 ]

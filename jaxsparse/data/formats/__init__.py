@@ -1,5 +1,6 @@
-"""Reading point clouds and meshes from files: one module for each format."""
+"""Reading and writing point clouds, and reading meshes: one module for each format."""
 
 from jaxsparse.data.formats.reading import SUFFIXES, read, read_mesh
+from jaxsparse.data.formats.writing import write
 
-__all__ = ["SUFFIXES", "read", "read_mesh"]
+__all__ = ["SUFFIXES", "read", "read_mesh", "write"]

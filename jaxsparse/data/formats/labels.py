@@ -2,13 +2,23 @@
 
 from collections.abc import Callable
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 
 from jaxsparse.data.formats import arrays
 from jaxsparse.data.formats.columns import whole_labels
+from jaxsparse.data.formats.fields import LABEL, Fields, require_labels_within
 from jaxsparse.data.formats.rows import Rows, decode
 from jaxsparse.errors import SparseError
+
+
+def write(file: BinaryIO, fields: Fields) -> None:
+    """Writes SemanticKITTI's format, with instance 0."""
+    if LABEL not in fields:
+        raise SparseError("the cloud has no labels")
+    require_labels_within(fields[LABEL], 0xFFFF, "a .label file")
+    file.write(fields[LABEL].astype("<u4").tobytes())
 
 
 def _semantickitti(path: Path) -> np.ndarray:

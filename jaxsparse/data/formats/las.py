@@ -1,4 +1,4 @@
-"""LAS and LAZ surveys, read by laspy once their header's counts are known to fit the file."""
+"""LAS and LAZ surveys, through laspy. It reads once the header's counts are known to fit."""
 
 import struct
 from pathlib import Path
@@ -9,6 +9,7 @@ import numpy as np
 from jaxsparse.data.cloud import PointCloud
 from jaxsparse.data.formats import laz
 from jaxsparse.data.formats.columns import AXES, assemble
+from jaxsparse.data.formats.fields import COLOURS, LABEL, Fields, require_labels_within
 from jaxsparse.data.formats.limits import check_bytes, check_points
 from jaxsparse.data.formats.optional import needed
 from jaxsparse.errors import SparseError
@@ -29,6 +30,66 @@ def read(path: Path) -> PointCloud:
         except Exception as error:  # laspy reports damage with many built-in types.
             raise SparseError(f"the file is cut short or damaged ({error!r})") from None
     return assemble(columns)
+
+
+def write(file: BinaryIO, fields: Fields, compress: bool) -> None:
+    """Writes LAS 1.4. A feature that no standard dimension holds exactly goes into extra bytes."""
+    laspy, xyz = (
+        needed("laspy"),
+        np.column_stack([fields[axis] for axis in AXES]).astype(np.float64),
+    )
+    if not np.isfinite(xyz).all():
+        raise SparseError("LAS cannot hold points that are not finite. Drop them with .finite()")
+    point_format = 8 if "nir" in fields else 7 if set(COLOURS) & set(fields) else 6
+    header = laspy.LasHeader(version="1.4", point_format=point_format)
+    header.global_encoding.wkt = True  # These point formats require it.
+    header.offsets, header.scales = _lattice(xyz)
+    standard = {d.name.lower(): d for d in header.point_format.dimensions}
+    values = {}
+    for name, column in fields.items():
+        if name == LABEL:
+            require_labels_within(column, 255, "LAS")
+            values["classification"] = column.astype(np.uint8)
+        elif (
+            name in standard
+            and name not in (*AXES, "classification")
+            and _fits(column, standard[name])
+        ):
+            values[name] = column.astype(standard[name].dtype or np.uint8)
+        elif name not in AXES:
+            own = f"{name}_value" if name.lower() in standard else name
+            if own != name and own in fields:
+                raise SparseError(f"two fields would be stored as {own!r}")
+            header.add_extra_dim(laspy.ExtraBytesParams(own, column.dtype))
+            values[own] = column
+    points = laspy.LasData(header, laspy.ScaleAwarePointRecord.zeros(len(xyz), header=header))
+    points.x, points.y, points.z = xyz.T
+    for name, column in values.items():
+        points[name] = column
+    if compress:
+        needed("lazrs")
+    points.write(file, do_compress=compress)
+
+
+def _lattice(xyz: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Returns offsets, and the coarsest power of ten that keeps each axis, or the finest to fit."""
+    offsets = np.floor(xyz.min(axis=0)) if len(xyz) else np.zeros(3)
+    scales = []
+    for axis in (xyz - offsets).T:
+        usable = [s for s in 10.0 ** -np.arange(2, 8) if axis.max(initial=0) / s < 2**31 - 1]
+        if not usable:
+            raise SparseError(f"LAS cannot hold a cloud {axis.max():.3g} units wide to a hundredth")
+        exact = (s for s in usable if (abs(axis - np.round(axis / s) * s) < 1e-8).all())
+        scales.append(next(exact, usable[-1]))
+    return offsets, np.array(scales)
+
+
+def _fits(column: np.ndarray, dimension: Any) -> bool:
+    if dimension.dtype == np.float64:
+        return True
+    return bool(
+        ((column == np.floor(column)) & (column >= dimension.min) & (column <= dimension.max)).all()
+    )
 
 
 def _check_header(file: BinaryIO, size: int) -> None:

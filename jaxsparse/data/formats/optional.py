@@ -11,6 +11,5 @@ def needed(module: str) -> ModuleType:
         return importlib.import_module(module)
     except ImportError:
         raise SparseError(
-            f"reading it needs the module {module}. Run `pip install '.[files]'` in the "
-            "jaxsparse checkout."
+            f"it needs the module {module}. Run `pip install '.[files]'` in the jaxsparse checkout."
         ) from None

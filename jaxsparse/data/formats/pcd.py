@@ -2,7 +2,7 @@
 
 import dataclasses
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxsparse.data.cloud import PointCloud
 from jaxsparse.data.formats.columns import Column, assemble
+from jaxsparse.data.formats.fields import COLOURS, Fields, records
 from jaxsparse.data.formats.limits import check_bytes, check_columns, check_points
 from jaxsparse.data.formats.optional import needed
 from jaxsparse.data.formats.rows import Rows, count, decode, header_lines
@@ -53,6 +54,34 @@ def read(path: Path) -> PointCloud:
                 f"line {line}: DATA must be ascii, binary or binary_compressed, not {other[:40]!r}"
             )
     return assemble(c for pair in zip(fields, arrays, strict=True) for c in _columns(*pair))
+
+
+def write(file: BinaryIO, fields: Fields) -> None:
+    if packed_names := {name.lower() for name in fields} & set(_CHANNELS):
+        raise SparseError(f"a feature named {min(packed_names)} would be read as a packed colour")
+    if all(n in fields and fields[n].dtype == np.uint8 for n in COLOURS):
+        packed = sum(fields[name].astype(np.uint32) << _SHIFTS[name] for name in COLOURS)
+        fields = {
+            "rgb" if name == "red" else name: np.asarray(packed) if name == "red" else values
+            for name, values in fields.items()
+            if name not in COLOURS[1:]
+        }
+    types, points = [values.dtype for values in fields.values()], len(fields["x"])
+    header: dict[str, Iterable[object]] = {
+        "VERSION": ["0.7"],
+        "FIELDS": fields,
+        "SIZE": [dtype.itemsize for dtype in types],
+        "TYPE": [dtype.kind.upper() for dtype in types],
+        "COUNT": [1] * len(types),
+        "WIDTH": [points],
+        "HEIGHT": [1],
+        "VIEWPOINT": [0, 0, 0, 1, 0, 0, 0],
+        "POINTS": [points],
+        "DATA": ["binary"],
+    }
+    for key, values in header.items():
+        file.write(f"{key} {' '.join(map(str, values))}\n".encode())
+    file.write(records(fields).tobytes())
 
 
 def _header(file: BinaryIO) -> Header:

@@ -14,6 +14,7 @@ import numpy as np
 from jaxsparse.data.cloud import PointCloud
 from jaxsparse.data.formats import polygons
 from jaxsparse.data.formats.columns import assemble
+from jaxsparse.data.formats.fields import Fields, records
 from jaxsparse.data.formats.limits import check_bytes
 from jaxsparse.data.formats.optional import needed
 from jaxsparse.data.formats.rows import Rows, count, decode, header_lines
@@ -69,6 +70,13 @@ def read_mesh(path: Path) -> tuple[np.ndarray, np.ndarray]:
     return xyz, polygons.fan(*_faces(elements["face"], data["face"]), len(xyz))
 
 
+def write(file: BinaryIO, fields: Fields) -> None:
+    plyfile = needed("plyfile")
+    plyfile.PlyData([plyfile.PlyElement.describe(records(fields), "vertex")], byte_order="<").write(
+        file
+    )
+
+
 def _load(path: Path) -> tuple[dict[str, _Element], dict[str, _Data]]:
     with path.open("rb") as file:
         is_text, elements, line = _header(file)
@@ -120,12 +128,16 @@ def _header(file: BinaryIO) -> tuple[bool, dict[str, _Element], int]:
                 )
     else:
         raise SparseError("the file is cut short: its header has no end_header line")
+    _check_complete(layout, elements)
+    return layout == "ascii", elements, line
+
+
+def _check_complete(layout: str | None, elements: dict[str, _Element]) -> None:
     if layout is None or "vertex" not in elements:
         raise SparseError("the header needs a format line and a vertex element")
     for name, element in elements.items():
         if not element.properties and (element.count or name == "vertex"):
             raise SparseError(f"the element {name} has no properties")
-    return layout == "ascii", elements, line
 
 
 def _binary(path: Path, header_bytes: int, elements: dict[str, _Element]) -> dict[str, _Data]:

@@ -4,18 +4,20 @@ import csv
 import dataclasses
 import re
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 
 from jaxsparse.data.cloud import PointCloud
 from jaxsparse.data.formats import layout
 from jaxsparse.data.formats.columns import AXES, LABELS, assemble, standard_names, unnamed
+from jaxsparse.data.formats.fields import COLOURS, Fields
 from jaxsparse.data.formats.limits import check_columns
 from jaxsparse.data.formats.rows import Rows, count, decode
 from jaxsparse.errors import SparseError
 
-_COLOURS = ("red", "green", "blue")
-_PTS_FEATURES = {4: ("intensity",), 6: _COLOURS, 7: ("intensity", *_COLOURS)}
+_BLOCK = 2**16  # Rows written at a time.
+_PTS_FEATURES = {4: ("intensity",), 6: COLOURS, 7: ("intensity", *COLOURS)}
 _MISSING = dict.fromkeys(("", "NA", "N/A", "n/a", "#N/A", "null", "NULL", "None"), "nan")
 _SAMPLE = 100  # The rows that show which columns hold words.
 _DECIMAL_COMMA = re.compile(r",(?!\d{3}(?!\d))|\d{4},|(?<!\d)0,")  # No thousands are written so.
@@ -36,6 +38,16 @@ def read(path: Path) -> PointCloud:
     _, table = _table(points, separator, [*AXES, *[""] * (len(first) - 3)])
     names = _PTS_FEATURES.get(table.shape[1]) if path.suffix.lower() == ".pts" else None
     return dataclasses.replace(unnamed(table), feature_names=names)
+
+
+def write(file: BinaryIO, fields: Fields, separator: str) -> None:
+    """Writes a header, then the fewest digits that give each value back as a float64."""
+    file.write(f"{'' if separator == ',' else '# '}{separator.join(fields)}\n".encode())
+    for start in range(0, len(fields["x"]), _BLOCK):
+        columns = (map(str, values[start : start + _BLOCK].tolist()) for values in fields.values())
+        file.write(
+            "".join(separator.join(row) + "\n" for row in zip(*columns, strict=True)).encode()
+        )
 
 
 def _points(rows: Rows, start: int) -> Rows:
