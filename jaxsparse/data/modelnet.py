@@ -89,7 +89,10 @@ class ModelNet(Dataset):
             if shapes.ndim != 3 or shapes.shape[::2] != (len(own), 3):
                 raise SparseError(f"{file}: data must be [{len(own)}, N, 3], not {shapes.shape}")
             if not np.isin(own, range(len(self.class_names))).all():
-                raise SparseError(f"{file} has labels outside 0..{len(self.class_names) - 1}")
+                source = f" that {names} lists" if names.is_file() else ""
+                raise SparseError(
+                    f"{file} has labels outside the {len(self.class_names)} classes{source}"
+                )
             self._shapes.update(enumerate(shapes[:, : self._points].astype(np.float32), len(self)))
             self._names += [f"{file}, shape {row}" for row in range(len(own))]
             self._labels += own.astype(int).tolist()

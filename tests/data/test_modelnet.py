@@ -37,7 +37,7 @@ def test_hdf5(tmp_path):
 
     (tmp_path / "shape_names.txt").write_bytes(b"table\r\nnight stand\r\n")
     assert ModelNet(tmp_path, "test").class_names == ("table", "night stand")
-    with pytest.raises(js.SparseError, match=r"train1\.h5 has labels outside 0\.\.1"):
+    with pytest.raises(js.SparseError, match=r"train1\.h5 has labels outside the 2 .*shape_names"):
         ModelNet(tmp_path)
     (tmp_path / "ply_data_test0.h5").write_bytes(b"\x89HDF")
     with pytest.raises(js.SparseError, match=r"cannot read 'label' from .*test0\.h5"):
