@@ -12,6 +12,7 @@ from jaxsparse.data.modelnet import ModelNet
 from jaxsparse.data.pairs import Pair, PairDataset, PairFolder
 from jaxsparse.data.plan import CapacityPlan
 from jaxsparse.data.scannet import ScanNet
+from jaxsparse.data.schema import Schema
 from jaxsparse.data.semantickitti import SemanticKITTI
 from jaxsparse.data.street_pairs import SimulatedPairs
 from jaxsparse.data.streets import SimulatedStreets
@@ -30,6 +31,7 @@ __all__ = [
     "PointCloud",
     "Quantized",
     "ScanNet",
+    "Schema",
     "SemanticKITTI",
     "SemanticKITTIPairs",
     "SimulatedFurniture",

@@ -5,6 +5,7 @@ import abc
 import numpy as np
 
 from jaxsparse.data.cloud import PointCloud
+from jaxsparse.data.schema import Schema
 
 
 class Dataset(abc.ABC):
@@ -13,10 +14,18 @@ class Dataset(abc.ABC):
     Attributes:
       class_names: one for each of the model's outputs.
       in_features: the channels that `inputs` returns.
+      schema: how any file becomes an input, if a run is to label files later. A subclass with
+        `inputs` of its own inherits none.
     """
 
     class_names: tuple[str, ...]
     in_features: int
+    schema: Schema | None = None
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if "inputs" in vars(cls) and "schema" not in vars(cls):
+            cls.schema = None
 
     @abc.abstractmethod
     def __len__(self) -> int: ...
@@ -29,6 +38,11 @@ class Dataset(abc.ABC):
         return f"scan {index}"
 
     def inputs(self, cloud: PointCloud) -> np.ndarray:
-        """Returns the model's input for a scan, after augmentation: xyz, then its features."""
+        """Returns the model's input for a scan, after augmentation.
+
+        That is what the schema says. With none, it is xyz and then the scan's features.
+        """
+        if self.schema is not None:
+            return self.schema.inputs(cloud)
         columns = [cloud.xyz] if cloud.features is None else [cloud.xyz, cloud.features]
         return np.concatenate(columns, axis=1, dtype=np.float32)

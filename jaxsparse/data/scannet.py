@@ -9,6 +9,7 @@ from jaxsparse.data.cloud import PointCloud
 from jaxsparse.data.dataset import Dataset
 from jaxsparse.data.formats import read
 from jaxsparse.data.listing import existing_folder, files_under, hold_out
+from jaxsparse.data.schema import Schema
 from jaxsparse.errors import SparseError
 from jaxsparse.tensor.arguments import one_of
 
@@ -37,6 +38,15 @@ CLASSES = {
 }
 _SCENE, _LABELS = "_vh_clean_2.ply", "_vh_clean_2.labels.ply"
 _COLOURS = ("red", "green", "blue")
+SCHEMA = Schema(
+    channels=_COLOURS,
+    ids=tuple((label,) for label in CLASSES),
+    ignored=tuple(label for label in range(41) if label not in CLASSES),
+    mean=dict.fromkeys(_COLOURS, 127.5),
+    deviation=dict.fromkeys(_COLOURS, 255),
+    ranges=dict.fromkeys(_COLOURS, (0, 255)),
+    tile_voxels=2**19,  # Training takes rooms whole.
+)
 
 
 class ScanNet(Dataset):
@@ -51,12 +61,13 @@ class ScanNet(Dataset):
 
     class_names = tuple(CLASSES.values())
     in_features = 3
+    schema = SCHEMA
 
     def __init__(self, root: str | os.PathLike[str], split: str = "train") -> None:
         one_of(split, "split", ("train", "val"))
         root = existing_folder(root)
         files = [f for f in files_under(root) if "scans_test" not in f.relative_to(root).parts]
-        scenes = {f.name.removesuffix(_SCENE): f for f in files if f.name.endswith(_SCENE)}
+        scenes = {f.name.removesuffix(_SCENE): f for f in files if is_scene(f)}
         self.files = [scenes[name] for name in _chosen(sorted(scenes), files, split)]
         if not self.files:
             raise SparseError(
@@ -67,30 +78,41 @@ class ScanNet(Dataset):
                 raise SparseError(f"{file} has no labels: {_label_file(file)} is missing")
 
     @staticmethod
+    def scans_in(root: str | os.PathLike[str]) -> list[Path]:
+        """Returns the files under a folder that have the name of a ScanNet scene."""
+        return [file for file in files_under(existing_folder(root)) if is_scene(file)]
+
+    @staticmethod
     def is_in(root: str | os.PathLike[str]) -> bool:
-        """Says whether a folder holds a file with the name of a ScanNet scene."""
-        return any(file.name.endswith(_SCENE) for file in files_under(existing_folder(root)))
+        return bool(ScanNet.scans_in(root))
 
     def __len__(self) -> int:
         return len(self.files)
 
     def __getitem__(self, index: int) -> PointCloud:
         file = self.files[index]
-        scene, ids = read(file), read(_label_file(file)).labels
-        names = scene.feature_names or ()
-        if scene.features is None or not set(_COLOURS) <= set(names):
-            raise SparseError(f"{file} has no colours")
-        if ids is None or ids.shape != (len(scene),):
-            raise SparseError(f"{_label_file(file)} needs a label for each of {len(scene)} points")
-        labels = np.select([ids == raw for raw in CLASSES], list(range(len(CLASSES))), -1)
-        colours = scene.features[:, [names.index(name) for name in _COLOURS]]
+        scene = read(file)
+        try:
+            colours = np.column_stack(SCHEMA.columns(scene))
+        except SparseError:
+            raise SparseError(f"{file} has no colours") from None
+        labels = SCHEMA.classes(scene_labels(file, len(scene)))
         return PointCloud(scene.xyz, colours, labels, _COLOURS)
 
     def describe(self, index: int) -> str:
         return str(self.files[index])
 
-    def inputs(self, cloud: PointCloud) -> np.ndarray:
-        return np.asarray(cloud.features, np.float32) / 255 - 0.5
+
+def is_scene(file: Path) -> bool:
+    return file.name.endswith(_SCENE)
+
+
+def scene_labels(scene: Path, points: int) -> np.ndarray:
+    """Returns the NYU40 ids of a scene, which are in the file beside it."""
+    ids = read(_label_file(scene)).labels
+    if ids is None or ids.shape != (points,):
+        raise SparseError(f"{_label_file(scene)} needs a label for each of {points} points")
+    return ids
 
 
 def _chosen(scenes: list[str], files: list[Path], split: str) -> list[str]:

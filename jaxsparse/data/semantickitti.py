@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxsparse.data.cloud import PointCloud
 from jaxsparse.data.dataset import Dataset
+from jaxsparse.data.schema import Schema
 from jaxsparse.errors import SparseError
 from jaxsparse.tensor.arguments import one_of
 
@@ -35,7 +36,13 @@ CLASSES = {
 IGNORED = (0, 1, 52, 99)
 SPLITS = {"train": (0, 1, 2, 3, 4, 5, 6, 7, 9, 10), "val": (8,), "test": tuple(range(11, 22))}
 
-_UNKNOWN = -2
+SCHEMA = Schema(
+    channels=("x", "y", "z", "intensity"),
+    ids=tuple(CLASSES.values()),
+    ignored=IGNORED,
+    ranges={"x": (-80, 80), "y": (-80, 80), "z": (-10, 3), "intensity": (0, 1)},
+)
+
 _POINT_BYTES, _LABEL_BYTES = 16, 4
 
 
@@ -50,19 +57,15 @@ class SemanticKITTI(Dataset):
 
     class_names = tuple(CLASSES)
     in_features = 4
+    schema = SCHEMA
 
     def __init__(self, root: str | os.PathLike[str], split: str = "train") -> None:
         one_of(split, "split", tuple(SPLITS))
         root = Path(root)
         if not root.is_dir():
             raise SparseError(f"the SemanticKITTI folder {root} does not exist")
-        found = (
-            root / name for name in ("sequences", "dataset/sequences") if (root / name).is_dir()
-        )
-        sequences, names = next(found, root), [f"{number:02d}" for number in SPLITS[split]]
-        self.files = [
-            file for name in names for file in sorted((sequences / name).glob("velodyne/[!.]*.bin"))
-        ]
+        names = [f"{number:02d}" for number in SPLITS[split]]
+        self.files = [file for name in names for file in self.scans_in(root, name)]
         if not self.files:
             raise SparseError(
                 f"{root} has no SemanticKITTI {split} scans: expected "
@@ -72,10 +75,12 @@ class SemanticKITTI(Dataset):
         for file in self.files:
             self._check_sizes(file)
 
-        self._class_of = np.full(2**16, _UNKNOWN, np.int32)
-        self._class_of[list(IGNORED)] = -1
-        for index, ids in enumerate(CLASSES.values()):
-            self._class_of[list(ids)] = index
+    @staticmethod
+    def scans_in(root: str | os.PathLike[str], sequence: str = "[0-9][0-9]") -> list[Path]:
+        """Returns the scans of one sequence or of all; none if the folder has another layout."""
+        places = (Path(root, name) for name in ("sequences", "dataset/sequences"))
+        sequences = next(filter(Path.is_dir, places), Path(root))
+        return sorted(sequences.glob(f"{sequence}/velodyne/[!.]*.bin"))
 
     def __len__(self) -> int:
         return len(self.files)
@@ -85,7 +90,7 @@ class SemanticKITTI(Dataset):
         self._check_sizes(file)
         scan = np.fromfile(file, "<f4").reshape(-1, 4)
         labels = self._read_labels(_label_file(file)) if self._labelled else None
-        return PointCloud(scan[:, :3], scan[:, 3:], labels)
+        return PointCloud(scan[:, :3], scan[:, 3:], labels, SCHEMA.fields)
 
     def describe(self, index: int) -> str:
         return str(self.files[index])
@@ -96,9 +101,9 @@ class SemanticKITTI(Dataset):
 
     def _read_labels(self, file: Path) -> np.ndarray:
         ids = _read_ids(file)
-        labels = self._class_of[ids]
-        if (unknown := np.unique(ids[labels == _UNKNOWN])).size:
-            raise SparseError(f"{file} has ids that SemanticKITTI lacks: {unknown[:10].tolist()}")
+        labels = SCHEMA.classes(ids)
+        if unknown := list(SCHEMA.unknown(ids[labels < 0])):
+            raise SparseError(f"{file} has ids that SemanticKITTI lacks: {unknown[:10]}")
         return labels
 
     def _check_sizes(self, file: Path) -> None:

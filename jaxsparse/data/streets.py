@@ -8,6 +8,7 @@ import numpy as np
 from jaxsparse.data.cloud import PointCloud
 from jaxsparse.data.dataset import Dataset
 from jaxsparse.data.lidar import Lidar
+from jaxsparse.data.schema import Schema
 from jaxsparse.tensor.arguments import one_of, static_int
 
 GROUND, BUILDING, CAR, POLE, TREE, PERSON = range(6)
@@ -27,6 +28,11 @@ class SimulatedStreets(Dataset):
 
     class_names = ("ground", "building", "car", "pole", "tree", "person")
     in_features = 4
+    schema = Schema(
+        channels=("x", "y", "z", "intensity"),
+        ids=tuple((label,) for label in range(len(class_names))),
+        ranges={"x": (-25, 25), "y": (-25, 25), "z": (-2, 10), "intensity": (0, 1)},
+    )
 
     def __init__(
         self,
@@ -60,7 +66,7 @@ def _scan(split: int, index: int, beams: int, columns: int, reach: float) -> Poi
     lidar = Lidar(np.radians(np.linspace(-24, 10, beams)), columns, reach)
     Street(lidar, reach, rng).build()
     xyz, labels = lidar.returns(0.015, rng)
-    return PointCloud(xyz, rng.random(len(xyz), np.float32), labels)
+    return PointCloud(xyz, rng.random(len(xyz), np.float32), labels, ["intensity"])
 
 
 class Street:
