@@ -1,26 +1,18 @@
 """NumPy's .npy and .npz files. Nothing is unpickled."""
 
-import dataclasses
 import lzma
 import math
 import tokenize
 import zipfile
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
 import numpy as np
 
-from jaxsparse.data.cloud import PointCloud
-from jaxsparse.data.formats.columns import (
-    AXES,
-    LABELS,
-    Column,
-    assemble,
-    standard_name,
-    unnamed,
-    whole_labels,
-)
+from jaxsparse.data.formats.blocks import read_records
+from jaxsparse.data.formats.columns import AXES, LABELS, Block, standard_name, unnamed
 from jaxsparse.data.formats.limits import check_bytes
 from jaxsparse.errors import SparseError
 
@@ -31,15 +23,25 @@ _PARTS = {
 }
 _DEFLATE_RATIO = 1032  # The most that deflate can shrink anything.
 _WIDEST_TRIPLE = 32  # Three rows of more columns than this are taken for a transposed cloud.
+_NO_ARRAY = "the file is cut short, or holds no NumPy array"
 _BAD_HEADER = (ValueError, TypeError, SyntaxError, EOFError, tokenize.TokenError)
 _BAD_ARCHIVE = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, RuntimeError, EOFError, ValueError)
 
 
-def read_npy(path: Path) -> PointCloud:
-    return _from_array(load(path))
+def read_npy(path: Path, labels: bool) -> Iterator[Block]:
+    with path.open("rb") as file:
+        shape, by_columns, dtype = _header(file, path.stat().st_size)
+        if not (_is_real(dtype) and shape and math.prod(shape) * dtype.itemsize) or by_columns:
+            yield _from_array(load(path), labels)
+        elif dtype.names and len(shape) == 1:
+            for block in read_records(file, dtype, shape[0]):
+                yield _from_array(block, labels)
+        else:
+            _check_table(shape, dtype)
+            yield from map(unnamed, read_records(file, np.dtype((dtype, shape[1:])), shape[0]))
 
 
-def read_npz(path: Path) -> PointCloud:
+def read_npz(path: Path, labels: bool) -> Iterator[Block]:
     arrays, size = {}, path.stat().st_size
     try:
         with zipfile.ZipFile(path) as archive:
@@ -54,7 +56,10 @@ def read_npz(path: Path) -> PointCloud:
         raise
     except _BAD_ARCHIVE as error:
         raise SparseError(f"the file is cut short, or is no .npz archive ({error})") from None
-    return _from_array(*arrays.values()) if len(arrays) == 1 else _from_named(arrays)
+    if len(arrays) == 1:
+        yield _from_array(arrays.popitem()[1], labels)
+    else:
+        yield _from_named(arrays, labels)
 
 
 def load(path: Path) -> np.ndarray:
@@ -68,44 +73,59 @@ def load(path: Path) -> np.ndarray:
 
 def _load(file: IO[bytes], size: int) -> np.ndarray | None:
     """Returns an array whose size fits its file, or None if it does not hold real numbers."""
+    if not _is_real(_header(file, size)[2]):
+        return None
+    file.seek(0)
+    try:
+        return np.lib.format.read_array(file, allow_pickle=False)
+    except _BAD_HEADER as error:
+        raise SparseError(f"{_NO_ARRAY} ({error})") from None
+
+
+def _header(file: IO[bytes], size: int) -> tuple[tuple[int, ...], bool, np.dtype]:
+    """Returns an array's shape, whether it is stored by columns, and its type."""
     npy = np.lib.format
     try:
         old = npy.read_magic(file) == (1, 0)
-        shape, _, dtype = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(file)
-        parts = [dtype[name].base for name in dtype.names or ()] or [dtype]
-        if any(part.kind not in "biuf" for part in parts):
-            return None
+        header = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(file)
+    except _BAD_HEADER as error:
+        raise SparseError(f"{_NO_ARRAY} ({error})") from None
+    shape, _, dtype = header
+    if min(shape, default=0) < 0:
+        raise SparseError(f"{_NO_ARRAY} (its shape is {shape})")
+    if _is_real(dtype):
         claimed = math.prod(shape) * dtype.itemsize
         check_bytes(f"values of shape {shape}", claimed, size - file.tell())
-        file.seek(0)
-        return npy.read_array(file, allow_pickle=False)
-    except SparseError:
-        raise
-    except _BAD_HEADER as error:
-        raise SparseError(f"the file is cut short, or holds no NumPy array ({error})") from None
+    return header
 
 
-def _from_array(array: np.ndarray) -> PointCloud:
+def _is_real(dtype: np.dtype) -> bool:
+    parts = [dtype[name].base for name in dtype.names or ()] or [dtype]
+    return all(part.kind in "biuf" for part in parts)
+
+
+def _from_array(array: np.ndarray, labels: bool) -> Block:
     if array.dtype.names and array.ndim == 1:
-        return _from_named({name: array[name] for name in array.dtype.names})
-    return unnamed(_checked(array))
+        return _from_named({name: array[name] for name in array.dtype.names}, labels)
+    _check_table(array.shape, array.dtype)
+    return unnamed(array)
 
 
-def _checked(array: np.ndarray) -> np.ndarray:
-    if array.dtype.names or array.ndim != 2 or array.shape[1] < 3:
-        raise SparseError(f"points must be [N, 3 or more] numbers; got shape {array.shape}")
-    if len(array) == 3 and array.shape[1] > _WIDEST_TRIPLE:
-        raise SparseError(f"points must be rows; transpose this array of shape {array.shape}")
-    return array
+def _check_table(shape: tuple[int, ...], dtype: np.dtype) -> None:
+    if dtype.names or len(shape) != 2 or shape[1] < 3:
+        raise SparseError(f"points must be [N, 3 or more] numbers; got shape {shape}")
+    if shape[0] == 3 and shape[1] > _WIDEST_TRIPLE:
+        raise SparseError(f"points must be rows; transpose this array of shape {shape}")
 
 
-def _from_named(arrays: dict[str, np.ndarray]) -> PointCloud:
+def _from_named(arrays: dict[str, np.ndarray], labels: bool) -> Block:
     """Takes the arrays that have a row for each point, and a label for the whole cloud."""
     arrays = {key: array for key, array in arrays.items() if not array.dtype.names}
     keys = {standard_name(key): key for key in arrays}
-    columns: list[Column] = []
+    columns: Block = []
     if position := next((keys[name] for name in _POSITIONS if name in keys), None):
-        table = _checked(arrays.pop(position))
+        table = arrays.pop(position)
+        _check_table(table.shape, table.dtype)
         columns += zip(AXES, table.T, strict=False)
         columns.append((position, table[:, 3:]))
         points = len(table)
@@ -116,7 +136,6 @@ def _from_named(arrays: dict[str, np.ndarray]) -> PointCloud:
             f"it needs arrays of numbers named x, y and z, or one named {', '.join(_POSITIONS)}; "
             f"it has {list(arrays)[:20]}"
         )
-    label = None
     for key, array in arrays.items():
         name = standard_name(key)
         if array.ndim in (1, 2) and len(array) == points:
@@ -124,8 +143,7 @@ def _from_named(arrays: dict[str, np.ndarray]) -> PointCloud:
             split = array.ndim == 2 and 3 <= array.shape[1] <= len(parts)
             columns += zip(parts, array.T, strict=False) if split else [(key, array)]
         elif name in LABELS and array.size == 1:
-            label = whole_labels(array.reshape(1), key)[0]
-        elif name in (*AXES, *LABELS, *_PARTS, "intensity", "features"):
+            columns.append((key, array.reshape(())))
+        elif name in (*AXES, *_PARTS, "intensity", "features") or (labels and name in LABELS):
             raise SparseError(f"{key} has shape {array.shape}, and there are {points:,} points")
-    cloud = assemble(columns)
-    return dataclasses.replace(cloud, labels=label) if cloud.labels is None else cloud
+    return columns

@@ -1,17 +1,17 @@
-"""Makes a cloud of named columns, with one name for one meaning in every format."""
+"""Named columns, with one name for one meaning in every format."""
 
-import collections
 import re
 from collections.abc import Iterable
 
 import numpy as np
 
-from jaxsparse.data.cloud import PointCloud
-from jaxsparse.data.formats.limits import check_columns
 from jaxsparse.errors import SparseError
 
-Column = tuple[str, np.ndarray]  # The values are [N], or [N, K] for a field of K values.
+# The values are [N], or [N, K] for a field of K values, or a scalar: a label for the whole cloud.
+Column = tuple[str, np.ndarray]
+Block = list[Column]  # Some rows of a file. A reader yields at least one, if only of no rows.
 
+UNNAMED = "\0"  # In place of a name, for all the columns that follow x, y and z.
 AXES = ("x", "y", "z")
 # Where a file has several of these, the earliest here gives the labels and the rest are features.
 LABELS = (
@@ -63,42 +63,24 @@ def standard_names(names: Iterable[str]) -> list[str]:
     return result
 
 
-def assemble(columns: Iterable[Column]) -> PointCloud:
-    """Returns the cloud whose coordinates, labels and features are these columns."""
-    fields = list(columns)
-    names = standard_names(name for name, _ in fields)
-    check_columns(sum(1 if values.ndim == 1 else values.shape[1] for _, values in fields))
-    flat = [
-        column
-        for index, (name, (_, values)) in enumerate(zip(names, fields, strict=True))
-        for column in _flatten(name or f"column_{index}", values)
-    ]
-    counts = collections.Counter(name for name, _ in flat)
-    for axis in AXES:
-        if counts[axis] != 1:
-            raise SparseError(
-                f"one field must be named {axis}, and {counts[axis]} are among "
-                f"{[name for name, _ in fields[:20]]}"
-            )
-    named = _distinct(flat)
-    xyz = np.stack([named.pop(axis) for axis in AXES], axis=1, dtype=np.float64)
-    label = next((name for name in LABELS if name in named), None)
-    labels = None if label is None else whole_labels(named.pop(label), f"the field {label}")
-    if not named:
-        return PointCloud(xyz, None, labels)
-    dtype = np.result_type(np.float32, *{values.dtype for values in named.values()})
-    features = np.stack(list(named.values()), axis=1, dtype=dtype)
-    return PointCloud(xyz, features, labels, tuple(named))
+def label_place(names: Iterable[str]) -> int | None:
+    """Returns which of one file's fields gives the labels."""
+    standard = standard_names(names)
+    return next((standard.index(name) for name in LABELS if name in standard), None)
 
 
-def unnamed(table: np.ndarray) -> PointCloud:
-    """Returns the cloud of a table whose first three columns are x, y and z."""
-    check_columns(table.shape[1])
-    features = table[:, 3:].astype(np.result_type(np.float32, table.dtype))
-    return PointCloud(np.ascontiguousarray(table[:, :3]), features if features.shape[1] else None)
+def free_label(names: Iterable[str]) -> str:
+    """Returns the name for a new label field: `label`, unless a list of values has that."""
+    taken = set(standard_names(names))
+    return next((name for name in LABELS if name not in taken), LABELS[0])
 
 
-def whole_labels(values: np.ndarray, source: str) -> np.ndarray:
+def unnamed(table: np.ndarray) -> Block:
+    """Returns the columns of a table whose first three are x, y and z."""
+    return [*zip(AXES, table.T, strict=False), (UNNAMED, table[:, 3:])]
+
+
+def whole_labels(values: np.ndarray, source: str, before: int = 0) -> np.ndarray:
     """Returns class ids as int32, or as int64 where they need it. NaN becomes -1."""
     if values.dtype.kind == "f":
         values = np.where(np.isnan(values), -1, values)
@@ -106,26 +88,7 @@ def whole_labels(values: np.ndarray, source: str) -> np.ndarray:
     if (wrong := np.flatnonzero(labels != values)).size:
         raise SparseError(
             f"labels must be whole numbers, and {source} holds {values[wrong[0]]} "
-            f"for point {wrong[0] + 1}"
+            f"for point {before + wrong[0] + 1}"
         )
     narrow = labels.astype(np.int32)
     return narrow if np.array_equal(narrow, labels) else labels
-
-
-def _flatten(name: str, values: np.ndarray) -> list[Column]:
-    if values.ndim == 1 or values.shape[1] == 1:
-        return [(name, values.reshape(-1))]
-    return [(f"{name}_{index}", column) for index, column in enumerate(values.T)]
-
-
-def _distinct(columns: list[Column]) -> dict[str, np.ndarray]:
-    """Numbers the later uses of a name: `time`, `time_2`."""
-    named: dict[str, np.ndarray] = {}
-    uses: collections.Counter[str] = collections.Counter()
-    for name, values in columns:
-        unique = name
-        while unique in named:
-            uses[name] += 1
-            unique = f"{name}_{uses[name] + 1}"
-        named[unique] = values
-    return named

@@ -1,4 +1,4 @@
-"""A cloud as the named columns that a writer stores: the reverse of `columns.assemble`."""
+"""A cloud as the named columns that a writer stores: the reverse of `assembly.assemble`."""
 
 import re
 

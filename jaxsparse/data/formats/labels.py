@@ -7,9 +7,10 @@ from typing import BinaryIO
 import numpy as np
 
 from jaxsparse.data.formats import arrays
+from jaxsparse.data.formats.assembly import extended
 from jaxsparse.data.formats.columns import whole_labels
 from jaxsparse.data.formats.fields import LABEL, Fields, require_labels_within
-from jaxsparse.data.formats.rows import Rows, decode
+from jaxsparse.data.formats.rows import read_rows
 from jaxsparse.errors import SparseError
 
 
@@ -39,7 +40,10 @@ def _npy(path: Path) -> np.ndarray:
 
 
 def _text(path: Path) -> np.ndarray:
-    return whole_labels(Rows.of(decode(path.read_bytes())).table(1)[:, 0], "the file")
+    ids = np.empty(0, np.int32)
+    for rows in read_rows(path):
+        ids = extended(ids, whole_labels(rows.table(1)[:, 0], "the file", len(ids)))
+    return ids
 
 
 READERS: dict[str, Callable[[Path], np.ndarray]] = {

@@ -21,6 +21,7 @@ class Layout:
     start: int  # The row of the first point.
     separator: str | None
     names: list[str] | None
+    header: tuple[int, str | None] | None = None  # Its row and separator.
 
 
 def is_comment(line: str) -> bool:
@@ -65,12 +66,14 @@ def find(rows: Rows) -> Layout:
             if header_separator is None and any(re.search("[,;]", name) for name in header):
                 raise rows.error(header_row, "the header mixes separators")
             fits = len(cells(line, header_separator)) == len(header)
-            return Layout(row, header_separator if fits else _separator(line), header)
+            separator = header_separator if fits else _separator(line)
+            return Layout(row, separator, header, (header_row, header_separator))
         elif not header and _is_point(cells(line, separator := _separator(line))):
             _refuse_other_header(rows[:row], separator, len(trimmed(cells(line, separator))))
             return Layout(row, separator, None)
     if len(rows) <= MAX_TITLE_LINES and (header or (rows and is_count(rows.lines[-1]))):
-        return Layout(len(rows), header_separator, header or list(AXES))
+        place = (header_row, header_separator) if header else None
+        return Layout(len(rows), header_separator, header or list(AXES), place)
     raise SparseError(
         f"no row of x, y and z is among its first {min(len(rows), MAX_TITLE_LINES):,} lines of "
         "text; values must be separated by blanks, commas, semicolons or bars"

@@ -5,6 +5,7 @@ those sizes are compared with the file first.
 """
 
 import struct
+from collections.abc import Iterator
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -21,8 +22,8 @@ _ITEM_LAYERS = {10: 9, 11: 1, 12: 2, 13: 1}
 _DAMAGED = "the compressed points are damaged, or fewer than the header claims"
 
 
-def decompress(reader: Any, file: BinaryIO, size: int) -> np.ndarray:
-    """Returns the records of the points of a laspy reader that has `file` open."""
+def decompress(reader: Any, file: BinaryIO, size: int) -> Iterator[np.ndarray]:
+    """Yields the records of the points of a laspy reader that has `file` open."""
     needed("lazrs")
     backends, header = needed("laspy").LazBackend, reader.header
     block = _BLOCK_BYTES // header.point_format.size
@@ -31,7 +32,8 @@ def decompress(reader: Any, file: BinaryIO, size: int) -> np.ndarray:
         parallel = _largest_chunk(header, file, size) <= block
         reader.laz_backend = backends.LazrsParallel if parallel else backends.Lazrs
         file.seek(header.offset_to_point_data)
-        return np.concatenate([points.array for points in reader.chunk_iterator(block)])
+        for points in reader.chunk_iterator(block):
+            yield points.array
     except BaseException as error:
         # A Rust panic is no Exception, and its class cannot be imported.
         if type(error).__name__ in ("PanicException", "LazrsError"):

@@ -1,30 +1,32 @@
 """Geomview's OFF meshes, as ModelNet ships them, with the normals and colours of NOFF and COFF."""
 
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
-from jaxsparse.data.cloud import PointCloud
 from jaxsparse.data.formats import polygons
-from jaxsparse.data.formats.columns import AXES, assemble
-from jaxsparse.data.formats.rows import Rows, check_text, count, decode
+from jaxsparse.data.formats.columns import AXES, Block
+from jaxsparse.data.formats.rows import Rows, check_text, count, counted, decode
 from jaxsparse.errors import SparseError
 
 # Many ModelNet files lack the line break between the keyword and the counts.
 _KEYWORD = re.compile(r"\s*(?P<texture>ST)?(?P<colour>C)?(?P<normal>N)?OFF(?P<rest>.*)", re.I)
 
 
-def read(path: Path) -> PointCloud:
-    return _read(path)[0]
+def read(path: Path) -> Iterator[Block]:
+    names, table, _ = _read(path)
+    yield list(zip(names, table.T, strict=True))
 
 
 def read_mesh(path: Path) -> tuple[np.ndarray, np.ndarray]:
-    cloud, faces = _read(path)
-    return cloud.xyz, polygons.fan(*polygons.parse(faces), len(cloud))
+    _, table, faces = _read(path)
+    return np.ascontiguousarray(table[:, :3]), polygons.fan(*polygons.parse(faces), len(table))
 
 
-def _read(path: Path) -> tuple[PointCloud, Rows]:
+def _read(path: Path) -> tuple[list[str], np.ndarray, Rows]:
+    """Returns the names of the vertices' columns, their values, and the rows of faces."""
     rows = Rows.of(re.sub("#.*", "", decode(path.read_bytes())))
     if not rows:
         raise SparseError("the file has only comments and blank lines")
@@ -36,8 +38,8 @@ def _read(path: Path) -> tuple[PointCloud, Rows]:
     if len(words) not in (2, 3):
         raise rows.error(at, "expected the counts of vertices, faces and edges, between spaces")
     vertices, faces = (count(word, rows.numbers[at]) for word in words[:2])
-    rows = rows[at + 1 :]
-    rows.expect(vertices + faces, f"{vertices:,} vertices and {faces:,} faces")
+    claim = f"{vertices:,} vertices and {faces:,} faces"
+    (rows,) = counted([rows[at + 1 :]], vertices + faces, claim)
 
     names = [*AXES, *(("nx", "ny", "nz") if keyword["normal"] else ())]
     texture = ("s", "t") if keyword["texture"] else ()
@@ -46,5 +48,4 @@ def _read(path: Path) -> tuple[PointCloud, Rows]:
         if vertices and len(rows.lines[0].split()) > len(names) + len(texture):
             names.append("alpha")
     names += texture
-    table = rows[:vertices].table(len(names))
-    return assemble(zip(names, table.T, strict=True)), rows[vertices:]
+    return names, rows[:vertices].table(len(names)), rows[vertices:]

@@ -1,6 +1,7 @@
 """The Point Cloud Library's PCD files: ascii, binary and binary_compressed."""
 
 import dataclasses
+import os
 import struct
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -8,12 +9,12 @@ from typing import BinaryIO
 
 import numpy as np
 
-from jaxsparse.data.cloud import PointCloud
-from jaxsparse.data.formats.columns import Column, assemble
+from jaxsparse.data.formats.blocks import read_records, spans
+from jaxsparse.data.formats.columns import Block, Column
 from jaxsparse.data.formats.fields import COLOURS, Fields, records
 from jaxsparse.data.formats.limits import check_bytes, check_columns, check_points
 from jaxsparse.data.formats.optional import needed
-from jaxsparse.data.formats.rows import Rows, count, decode, header_lines
+from jaxsparse.data.formats.rows import Rows, count, counted, header_lines, read_rows
 from jaxsparse.errors import SparseError
 
 _KEYS = ("VERSION", "FIELDS", "SIZE", "TYPE", "COUNT", "WIDTH", "HEIGHT", "VIEWPOINT", "POINTS")
@@ -22,11 +23,11 @@ _CHANNELS = {"rgb": ("red", "green", "blue"), "rgba": ("red", "green", "blue", "
 _SHIFTS = {"blue": 0, "green": 8, "red": 16, "alpha": 24}
 _LZF_RATIO = 88  # At best, three bytes of LZF stand for 264.
 
-Header = dict[str, tuple[int, list[str]]]  # The line and the values of each key.
+_Keys = dict[str, tuple[int, list[str]]]  # The line and the values of each key.
 
 
 @dataclasses.dataclass(frozen=True)
-class _Field:
+class Field:
     name: str
     dtype: np.dtype
     count: int
@@ -36,24 +37,28 @@ class _Field:
         return self.dtype.itemsize * self.count
 
 
-def read(path: Path) -> PointCloud:
+@dataclasses.dataclass(frozen=True)
+class Header:
+    fields: list[Field]
+    points: int
+    layout: str
+    lines: dict[str, int]  # The line of each key.
+    size: int
+
+    @property
+    def point_bytes(self) -> int:
+        return sum(field.size for field in self.fields)
+
+
+def read(path: Path) -> Iterator[Block]:
     with path.open("rb") as file:
-        header = _header(file)
-        body = file.read()
-    fields, points = _fields(header), _points(header)
-    line, words = header["DATA"]
-    match " ".join(words).lower():
-        case "ascii":
-            arrays = _ascii(Rows.of(decode(body), line + 1), fields, points)
-        case "binary":
-            arrays = _binary(body, fields, points)
-        case "binary_compressed":
-            arrays = _compressed(body, fields, points)
-        case other:
-            raise SparseError(
-                f"line {line}: DATA must be ascii, binary or binary_compressed, not {other[:40]!r}"
-            )
-    return assemble(c for pair in zip(fields, arrays, strict=True) for c in _columns(*pair))
+        header = read_header(file)
+        if header.layout == "ascii":
+            blocks = _ascii(path, header)
+        else:
+            blocks = (_binary if header.layout == "binary" else _compressed)(file, header)
+        for arrays in blocks:
+            yield [c for pair in zip(header.fields, arrays, strict=True) for c in _columns(*pair)]
 
 
 def write(file: BinaryIO, fields: Fields) -> None:
@@ -84,8 +89,59 @@ def write(file: BinaryIO, fields: Fields) -> None:
     file.write(records(fields).tobytes())
 
 
-def _header(file: BinaryIO) -> Header:
-    header: Header = {}
+def read_header(file: BinaryIO) -> Header:
+    """Leaves the file at its first point."""
+    keys = _keys(file)
+    fields, points = _fields(keys), _points(keys)
+    line, words = keys["DATA"]
+    if (layout := " ".join(words).lower()) not in ("ascii", "binary", "binary_compressed"):
+        raise SparseError(
+            f"line {line}: DATA must be ascii, binary or binary_compressed, not {layout[:40]!r}"
+        )
+    header = Header(fields, points, layout, {key: keys[key][0] for key in keys}, file.tell())
+    if layout == "binary":
+        check_bytes(f"{points:,} points", points * header.point_bytes, _left(file))
+    return header
+
+
+def ascii_rows(path: Path, header: Header) -> Iterator[Rows]:
+    rows = read_rows(path, header.size, header.lines["DATA"] + 1)
+    return counted(rows, header.points, f"{header.points:,} points")
+
+
+def packed_size(file: BinaryIO, header: Header) -> int:
+    """Reads and checks the two sizes that come before the compressed points."""
+    check_bytes("the sizes of the compressed points", 8, _left(file))
+    packed, unpacked = struct.unpack("<II", file.read(8))
+    check_bytes("the compressed points", packed, _left(file))
+    size = header.points * header.point_bytes
+    if unpacked != size or size > packed * _LZF_RATIO:
+        raise SparseError(
+            f"the header's points need {size:,} bytes, but the file has {packed:,} compressed "
+            f"bytes that claim to hold {unpacked:,}"
+        )
+    return packed
+
+
+def decompress(file: BinaryIO, header: Header) -> bytes:
+    """Reads one run of LZF, which holds all of the first field, then all of the next."""
+    packed, size = packed_size(file, header), header.points * header.point_bytes
+    lzf = needed("lzf")
+    try:
+        data = lzf.decompress(file.read(packed), size)
+    except (ValueError, RuntimeError):
+        data = None
+    if data is None or len(data) != size:
+        raise SparseError("the compressed points are damaged")
+    return data
+
+
+def _left(file: BinaryIO) -> int:
+    return os.fstat(file.fileno()).st_size - file.tell()
+
+
+def _keys(file: BinaryIO) -> _Keys:
+    header: _Keys = {}
     for line, (word, *values) in header_lines(file):
         key = "FIELDS" if word.upper() == "COLUMNS" else word.upper()
         if key.startswith("#"):
@@ -98,7 +154,7 @@ def _header(file: BinaryIO) -> Header:
     raise SparseError("the file is cut short, or is no PCD file: its header has no DATA line")
 
 
-def _fields(header: Header) -> list[_Field]:
+def _fields(header: _Keys) -> list[Field]:
     line, names = header.get("FIELDS", (0, []))
     if not names:
         raise SparseError("the header names no FIELDS")
@@ -114,14 +170,14 @@ def _fields(header: Header) -> list[_Field]:
     for name, kind, size, repeats in zip(names, *entries, strict=True):
         if (code := kind.lower() + size) not in _TYPES:
             raise SparseError(f"the field {name} cannot have TYPE {kind} and SIZE {size}")
-        fields.append(_Field(name, np.dtype("<" + code), count(repeats, line)))
+        fields.append(Field(name, np.dtype("<" + code), count(repeats, line)))
         if not fields[-1].count:
             raise SparseError(f"line {line}: the field {name} has a COUNT of 0")
     check_columns(sum(field.count for field in fields))
     return fields
 
 
-def _points(header: Header) -> int:
+def _points(header: _Keys) -> int:
     counts = {
         key: count(" ".join(header[key][1]), header[key][0])
         for key in ("WIDTH", "HEIGHT", "POINTS")
@@ -137,50 +193,30 @@ def _points(header: Header) -> int:
     return points
 
 
-def _ascii(rows: Rows, fields: list[_Field], points: int) -> list[np.ndarray]:
-    rows.expect(points, f"{points:,} points")
-    ends = np.cumsum([field.count for field in fields])
-    return np.split(rows.table(int(ends[-1])), ends[:-1], axis=1)
+def _ascii(path: Path, header: Header) -> Iterator[list[np.ndarray]]:
+    ends = np.cumsum([field.count for field in header.fields])
+    for rows in ascii_rows(path, header):
+        yield np.split(rows.table(int(ends[-1])), ends[:-1], axis=1)
 
 
-def _binary(body: bytes, fields: list[_Field], points: int) -> list[np.ndarray]:
-    record = np.dtype([(str(i), field.dtype, (field.count,)) for i, field in enumerate(fields)])
-    check_bytes(f"{points:,} points", points * record.itemsize, len(body))
-    records = np.frombuffer(body, record, points)  # PCL pads its files after the last point.
-    return [records[str(i)] for i in range(len(fields))]
+def _binary(file: BinaryIO, header: Header) -> Iterator[list[np.ndarray]]:
+    parts = [(str(i), field.dtype, (field.count,)) for i, field in enumerate(header.fields)]
+    for block in read_records(file, np.dtype(parts), header.points):  # PCL pads after the last.
+        yield [block[name] for name, _, _ in parts]
 
 
-def _compressed(body: bytes, fields: list[_Field], points: int) -> list[np.ndarray]:
-    """Reads one block of LZF, which holds all of the first field, then all of the next."""
-    data = _decompress(body, points * sum(field.size for field in fields)) if points else b""
+def _compressed(file: BinaryIO, header: Header) -> Iterator[list[np.ndarray]]:
+    data = decompress(file, header) if header.points else b""
     arrays, start = [], 0
-    for field in fields:
-        values = np.frombuffer(data, field.dtype, points * field.count, start)
-        arrays.append(values.reshape(points, field.count))
+    for field in header.fields:
+        values = np.frombuffer(data, field.dtype, header.points * field.count, start)
+        arrays.append(values.reshape(header.points, field.count))
         start += values.nbytes
-    return arrays
+    for span in spans(header.points, header.point_bytes):
+        yield [values[span] for values in arrays]
 
 
-def _decompress(body: bytes, size: int) -> bytes:
-    check_bytes("the sizes of the compressed points", 8, len(body))
-    packed, unpacked = struct.unpack_from("<II", body)
-    check_bytes("the compressed points", packed, len(body) - 8)
-    if unpacked != size or size > packed * _LZF_RATIO:
-        raise SparseError(
-            f"the header's points need {size:,} bytes, but the file has {packed:,} compressed "
-            f"bytes that claim to hold {unpacked:,}"
-        )
-    lzf = needed("lzf")
-    try:
-        data = lzf.decompress(body[8 : 8 + packed], size)
-    except (ValueError, RuntimeError):
-        data = None
-    if data is None or len(data) != size:
-        raise SparseError("the compressed points are damaged")
-    return data
-
-
-def _columns(field: _Field, values: np.ndarray) -> Iterator[Column]:
+def _columns(field: Field, values: np.ndarray) -> Iterator[Column]:
     """Yields a field's columns: none for padding, and one for each byte of a packed colour."""
     if field.name.lower() in _CHANNELS and field.count == 1 and field.dtype.itemsize == 4:
         if field.dtype.kind == "f":

@@ -1,8 +1,10 @@
 """Chooses a reader by a file's suffix, and puts the file's name in its errors."""
 
+import contextlib
 import dataclasses
+import functools
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 from typing import TypeVar
 
@@ -10,32 +12,43 @@ import numpy as np
 
 from jaxsparse.data.cloud import PointCloud
 from jaxsparse.data.formats import arrays, las, off, pcd, ply, scans, text
+from jaxsparse.data.formats.assembly import assemble
+from jaxsparse.data.formats.columns import Block
 from jaxsparse.data.formats.labels import READERS as _LABELS
 from jaxsparse.errors import SparseError
 
 T = TypeVar("T")
 
-_CLOUDS: dict[str, Callable[[Path], PointCloud]] = {
-    ".bin": scans.read,
-    ".csv": text.read,
-    ".las": las.read,
-    ".laz": las.read,
-    ".npy": arrays.read_npy,
-    ".npz": arrays.read_npz,
-    ".off": off.read,
-    ".pcd": pcd.read,
-    ".ply": ply.read,
-    ".pts": text.read,
-    ".txt": text.read,
-    ".xyz": text.read,
-}
+
+def _readers(labels: bool) -> dict[str, Callable[[Path], Iterator[Block]]]:
+    """Without `labels`, those that could stumble over a broken label field pass it by."""
+    read_text = functools.partial(text.read, labels=labels)
+    return {
+        ".bin": scans.read,
+        ".csv": read_text,
+        ".las": las.read,
+        ".laz": las.read,
+        ".npy": functools.partial(arrays.read_npy, labels=labels),
+        ".npz": functools.partial(arrays.read_npz, labels=labels),
+        ".off": off.read,
+        ".pcd": pcd.read,
+        ".ply": ply.read,
+        ".pts": read_text,
+        ".txt": read_text,
+        ".xyz": read_text,
+    }
+
+
 _MESHES = {".off": off.read_mesh, ".ply": ply.read_mesh}
 
-SUFFIXES = tuple(_CLOUDS)
+SUFFIXES = tuple(_readers(True))
 
 
 def read(
-    path: str | os.PathLike[str], *, labels: str | os.PathLike[str] | bool = True
+    path: str | os.PathLike[str],
+    *,
+    labels: str | os.PathLike[str] | bool = True,
+    fields: Collection[str] | None = None,
 ) -> PointCloud:
     """Returns every point of a file, in the file's order, with the values that the file holds.
 
@@ -45,19 +58,24 @@ def read(
       labels: True takes the file's own labels, which for a .bin are in `../labels/NAME.label` or
         `NAME.label`. False takes none. A path names a file with a label for each point: .label
         (SemanticKITTI), .bin (nuScenes lidarseg), .npy, or text (.labels, .txt).
+      fields: the standard names of the features to keep, which come in the file's order. One
+        that the file lacks is absent. Features that have no names are all kept, unless this is
+        empty.
 
     Raises:
       SparseError: a file is missing, damaged or ambiguous. The message names it.
     """
     path = Path(path)
-    cloud = _read(path, _CLOUDS)
-    if labels is False:
-        return dataclasses.replace(cloud, labels=None)
-    if isinstance(labels, str | os.PathLike):
-        label_file = Path(labels)
-    elif path.suffix.lower() == ".bin" and (found := scans.label_file(path)):
-        label_file = found
-    else:
+    if isinstance(fields, str):
+        raise SparseError(f"fields must be a collection of names, such as [{fields!r}]")
+    label_file = Path(labels) if isinstance(labels, str | os.PathLike) else None
+    own = bool(labels) and label_file is None
+    check_file(path, SUFFIXES)
+    with naming(path):
+        cloud = assemble(_readers(own)[path.suffix.lower()](path), own, fields)
+    if own and path.suffix.lower() == ".bin":
+        label_file = scans.label_file(path)
+    if label_file is None:
         return cloud
     ids = _read(label_file, _LABELS)
     if len(ids) != len(cloud):
@@ -75,18 +93,37 @@ def read_mesh(path: str | os.PathLike[str]) -> tuple[np.ndarray, np.ndarray]:
     return _read(Path(path), _MESHES)
 
 
-def _read(path: Path, readers: Mapping[str, Callable[[Path], T]]) -> T:
+def count_points(path: Path) -> int:
+    """Returns `len(read(path))` without keeping the points. Its errors do not name the file."""
+    blocks = _readers(False)[path.suffix.lower()](path)
+    return sum(next(len(values) for _, values in block if values.ndim) for block in blocks)
+
+
+def check_file(path: Path, suffixes: Collection[str]) -> None:
     if not path.is_file():
         raise SparseError(f"{path}: there is no such file")
-    if path.suffix.lower() not in readers:
-        raise SparseError(f"{path}: the name must end in one of {', '.join(readers)}")
+    if path.suffix.lower() not in suffixes:
+        raise SparseError(f"{path}: the name must end in one of {', '.join(suffixes)}")
     if not path.stat().st_size:
         raise SparseError(f"{path}: the file is empty")
+
+
+@contextlib.contextmanager
+def naming(path: Path, os_errors: bool = True) -> Iterator[None]:
+    """Puts a file's name in the errors that come of reading it."""
     try:
         # Damaged floats may be signalling NaNs or overflow; they are kept without a warning.
         with np.errstate(invalid="ignore", over="ignore"):
-            return readers[path.suffix.lower()](path)
+            yield
     except SparseError as error:
         raise SparseError(f"{path}: {error}") from None
     except OSError as error:
+        if not os_errors:
+            raise
         raise SparseError(f"{path}: {error.strerror or error}") from None
+
+
+def _read(path: Path, readers: Mapping[str, Callable[[Path], T]]) -> T:
+    check_file(path, readers)
+    with naming(path):
+        return readers[path.suffix.lower()](path)

@@ -4,7 +4,8 @@ import dataclasses
 import io
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
@@ -14,6 +15,7 @@ from jaxsparse.errors import SparseError
 
 _NUMBER = re.compile(r"[-+]?((\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?|nan|inf(inity)?)", re.I | re.A)
 _BLOCK = 50_000  # Rows parsed at a time, and so the most that are searched for a mistake.
+_BLOCK_CHARACTERS = 2**20  # Read at a time.
 
 
 def is_number(cell: str) -> bool:
@@ -61,6 +63,17 @@ class Rows:
         rows = cls(lines, np.arange(len(lines)) + first_line)
         return rows.where([bool(line.strip(blank).strip()) for line in lines])
 
+    @classmethod
+    def joined(cls, blocks: Iterable["Rows"], least: float = np.inf) -> "Rows":
+        """Returns blocks as one. It takes no more of them once it has `least` rows."""
+        lines, numbers = [], [np.empty(0, np.int64)]
+        for rows in blocks:
+            lines += rows.lines
+            numbers.append(rows.numbers)
+            if len(lines) >= least:
+                break
+        return cls(lines, np.concatenate(numbers))
+
     def __len__(self) -> int:
         return len(self.lines)
 
@@ -72,16 +85,6 @@ class Rows:
 
     def error(self, row: int, problem: str) -> SparseError:
         return SparseError(f"line {self.numbers[row]}: {problem}")
-
-    def expect(self, rows: int, claim: str) -> None:
-        """Refuses any other number of rows than the header's `claim` needs."""
-        if len(self) < rows:
-            raise SparseError(
-                f"the file is cut short, or its header is wrong: {claim} need {rows:,} lines, "
-                f"and {len(self):,} are there"
-            )
-        if len(self) > rows:
-            raise self.error(rows, f"the file goes on after the {claim} that its header counts")
 
     def table(self, width: int, *, separator: str | None = None, exact: bool = True) -> np.ndarray:
         """Returns float64 [rows, width]. Unless `exact`, rows may have more, which is ignored."""
@@ -112,3 +115,35 @@ class Rows:
             if len(cells) < width or (exact and len(cells) > width):
                 return self.error(row, f"expected {width} values, and found {len(cells)}")
         return self.error(0, "the rows from here on are not a table of numbers")
+
+
+def read_rows(
+    path: Path, start: int = 0, first_line: int = 1, blank: str | None = None
+) -> Iterator[Rows]:
+    """Yields the rows of a file from byte `start` on, in one block or more."""
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        file.buffer.seek(start)
+        while True:
+            text = file.read(_BLOCK_CHARACTERS) + file.readline()
+            yield Rows.of(text, first_line, blank)
+            if len(text) < _BLOCK_CHARACTERS:
+                return
+            first_line += text.count("\n")
+
+
+def counted(blocks: Iterable[Rows], expected: int, claim: str) -> Iterator[Rows]:
+    """Passes blocks on, and refuses any other number of rows than the header's `claim` needs."""
+    found = 0
+    for rows, following in itertools.pairwise(itertools.chain(blocks, [None])):
+        assert rows is not None
+        if found + len(rows) > expected:
+            raise rows.error(
+                expected - found, f"the file goes on after the {claim} that its header counts"
+            )
+        found += len(rows)
+        if following is None and found < expected:  # Before a cut row is blamed.
+            raise SparseError(
+                f"the file is cut short, or its header is wrong: {claim} need {expected:,} lines, "
+                f"and {found:,} are there"
+            )
+        yield rows

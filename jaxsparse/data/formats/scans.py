@@ -1,15 +1,17 @@
 """The headerless `.bin` scans of KITTI and nuScenes: rows of little-endian float32."""
 
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
-from jaxsparse.data.cloud import PointCloud
+from jaxsparse.data.formats.blocks import read_records
+from jaxsparse.data.formats.columns import AXES, Block
 from jaxsparse.errors import SparseError
 
 
-def read(path: Path) -> PointCloud:
+def read(path: Path) -> Iterator[Block]:
     nuscenes = path.name.lower().endswith(".pcd.bin")
     names = ("intensity", "ring") if nuscenes else ("intensity",)
     width, size = 3 + len(names), path.stat().st_size
@@ -19,8 +21,9 @@ def read(path: Path) -> PointCloud:
             f"{size:,} bytes are no multiple of {4 * width}. A name that ends in .pcd.bin means "
             "5 floats a point, and any other .bin means 4"
         )
-    scan = np.fromfile(path, "<f4").reshape(-1, width)
-    return PointCloud(scan[:, :3], scan[:, 3:].copy(), None, names)
+    with path.open("rb") as file:
+        for scan in read_records(file, np.dtype(("<f4", (width,))), size // (4 * width)):
+            yield list(zip((*AXES, *names), scan.T, strict=True))
 
 
 def label_file(scan: Path) -> Path | None:

@@ -2,42 +2,80 @@
 
 import csv
 import dataclasses
-import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
 
-from jaxsparse.data.cloud import PointCloud
 from jaxsparse.data.formats import layout
-from jaxsparse.data.formats.columns import AXES, LABELS, assemble, standard_names, unnamed
+from jaxsparse.data.formats.columns import AXES, Block, label_place, standard_names, unnamed
+from jaxsparse.data.formats.decimals import Decimals
 from jaxsparse.data.formats.fields import COLOURS, Fields
-from jaxsparse.data.formats.limits import check_columns
-from jaxsparse.data.formats.rows import Rows, count, decode
+from jaxsparse.data.formats.layout import Layout
+from jaxsparse.data.formats.limits import MAX_TITLE_LINES, check_columns
+from jaxsparse.data.formats.rows import Rows, count, read_rows
 from jaxsparse.errors import SparseError
 
 _BLOCK = 2**16  # Rows written at a time.
 _PTS_FEATURES = {4: ("intensity",), 6: COLOURS, 7: ("intensity", *COLOURS)}
 _MISSING = dict.fromkeys(("", "NA", "N/A", "n/a", "#N/A", "null", "NULL", "None"), "nan")
 _SAMPLE = 100  # The rows that show which columns hold words.
-_DECIMAL_COMMA = re.compile(r",(?!\d{3}(?!\d))|\d{4},|(?<!\d)0,")  # No thousands are written so.
 
 
-def read(path: Path) -> PointCloud:
-    text = decode(path.read_bytes()).replace("\N{MINUS SIGN}", "-")
-    rows = Rows.of(text, blank=' \t;,|"')
-    found = layout.find(rows)
-    points, separator = _points(rows, found.start), found.separator
-    if found.names is not None:
-        kept, table = _table(points, separator, standard_names(found.names))
-        return assemble(zip((found.names[column] for column in kept), table.T, strict=True))
+@dataclasses.dataclass(frozen=True)
+class Table:
+    """What the first rows of a file show."""
 
-    first = layout.trimmed(layout.cells(points.lines[0], separator))
-    if len(first) < 3 or "" in first[:3]:
-        raise points.error(0, "without a header, a row must start with x, y and z")
-    _, table = _table(points, separator, [*AXES, *[""] * (len(first) - 3)])
-    names = _PTS_FEATURES.get(table.shape[1]) if path.suffix.lower() == ".pts" else None
-    return dataclasses.replace(unnamed(table), feature_names=names)
+    top: Rows
+    layout: Layout
+    names: list[str] = dataclasses.field(default_factory=list)  # Empty ones without a header.
+    kept: list[int] = dataclasses.field(default_factory=list)  # The columns that hold numbers.
+
+    @property
+    def counted(self) -> bool:
+        return self.layout.start > 0 and layout.is_count(self.top.lines[self.layout.start - 1])
+
+
+def read(path: Path, labels: bool) -> Iterator[Block]:
+    table, decimals = inspect(path), Decimals()
+    skipped = None if labels else label_place(table.names)
+    names = [table.names[column] for column in table.kept]
+    if table.layout.names is None:
+        known = _PTS_FEATURES.get(len(names)) if path.suffix.lower() == ".pts" else None
+        names = [*AXES, *known] if known else []
+    for rows in points(path, table):
+        values = _values(rows, table, decimals, skipped)
+        yield list(zip(names, values.T, strict=True)) if names else unnamed(values)
+    decimals.finish()
+
+
+def inspect(path: Path) -> Table:
+    top = Rows.joined(_rows(path), MAX_TITLE_LINES + 1)
+    found = layout.find(top)
+    rows = Rows.joined(points(path, Table(top, found)), _SAMPLE)
+    sample = [layout.cells(line, found.separator) for line in rows.lines[:_SAMPLE]]
+    if (names := found.names) is None:
+        first = layout.trimmed(sample[0])
+        if len(first) < 3 or "" in first[:3]:
+            raise rows.error(0, "without a header, a row must start with x, y and z")
+        names = [*AXES, *[""] * (len(first) - 3)]
+    check_columns(len(names))
+    label = label_place(names)
+    kept = [
+        column
+        for column, name in enumerate(standard_names(names))
+        if name in AXES
+        or column == label
+        or not _are_words([row[column] for row in sample if row[column:]])
+    ]
+    return Table(top, found, names, kept)
+
+
+def points(path: Path, table: Table) -> Iterator[Rows]:
+    """Yields the rows of points. Where a count precedes them, as in PTS, it must be right."""
+    blocks = _uncommented(path, table.layout.start - table.counted)
+    return _scans(blocks) if table.counted else blocks
 
 
 def write(file: BinaryIO, fields: Fields, separator: str) -> None:
@@ -50,45 +88,55 @@ def write(file: BinaryIO, fields: Fields, separator: str) -> None:
         )
 
 
-def _points(rows: Rows, start: int) -> Rows:
-    """Returns the rows of points. Where a count precedes them, as in PTS, it must be right."""
-    counted = start > 0 and layout.is_count(rows.lines[start - 1])
-    rows = rows[start - counted :]
-    text = "\n".join(rows.lines)
-    if any(mark in text for mark in "#/%"):
-        rows = rows.where([not layout.is_comment(line) for line in rows.lines])
-    if not counted:
-        return rows
-    keep, at = np.ones(len(rows), bool), 0
-    while at < len(rows):  # A PTS file may hold several scans, each after its count.
-        if not layout.is_count(rows.lines[at]):
-            raise rows.error(at, "there are more points than the count above them says")
-        points = count(rows.lines[at].strip(" \t;,|"), rows.numbers[at])
-        if (left := len(rows) - at - 1) < points:
-            raise rows.error(
-                at, f"the file is cut short: this counts {points:,} points, and {left:,} follow"
-            )
-        keep[at] = False
-        at += 1 + points
-    return rows.where(keep)
+def _rows(path: Path) -> Iterator[Rows]:
+    for rows in read_rows(path, blank=' \t;,|"'):
+        if not all(map(str.isascii, rows.lines)):
+            rows = Rows([line.replace("\N{MINUS SIGN}", "-") for line in rows.lines], rows.numbers)
+        yield rows
 
 
-def _table(rows: Rows, separator: str | None, names: list[str]) -> tuple[list[int], np.ndarray]:
-    """Returns which columns hold numbers, and their values."""
-    width = len(names)
-    check_columns(width)
-    sample = [layout.cells(line, separator) for line in rows.lines[:_SAMPLE]]
-    kept = [
-        column
-        for column, name in enumerate(names)
-        if name in (*AXES, *LABELS) or not _are_words([r[column] for r in sample if r[column:]])
-    ]
-    if len(kept) == width:
-        try:
-            return kept, _numbers(rows, separator, width)
-        except SparseError:
-            pass  # Quotes and empty cells need the slower way, which finds real mistakes again.
-    return kept, _numbers(_plain(rows, separator, width, kept), "\x1f", len(kept))
+def _uncommented(path: Path, start: int) -> Iterator[Rows]:
+    for rows in _rows(path):
+        rows, start = rows[start:], max(start - len(rows), 0)
+        text = "".join(rows.lines)
+        if any(mark in text for mark in "#/%"):
+            rows = rows.where([not layout.is_comment(line) for line in rows.lines])
+        yield rows
+
+
+def _scans(blocks: Iterator[Rows]) -> Iterator[Rows]:
+    """Takes out the counts: a PTS file may hold several scans, each after its own."""
+    at = line = claimed = 0  # `at` is the row of the next count, from the start of this block.
+    for rows in blocks:
+        keep = np.ones(len(rows), bool)
+        while at < len(rows):
+            if not layout.is_count(rows.lines[at]):
+                raise rows.error(at, "there are more points than the count above them says")
+            line = rows.numbers[at]
+            claimed = count(rows.lines[at].strip(" \t;,|"), line)
+            keep[at] = False
+            at += 1 + claimed
+        at -= len(rows)
+        yield rows.where(keep)
+    if at:
+        raise SparseError(
+            f"line {line}: the file is cut short: this counts {claimed:,} points, and "
+            f"{claimed - at:,} follow"
+        )
+
+
+def _values(rows: Rows, table: Table, decimals: Decimals, skipped: int | None) -> np.ndarray:
+    """Returns the kept columns. The one that is `skipped` may hold anything."""
+    separator, width = table.layout.separator, len(table.names)
+    if (
+        len(table.kept) == width
+        and (attempt := decimals.attempt(rows, separator, width)) is not None
+    ):
+        return attempt
+    # Quotes and empty cells need the slower way, which finds real mistakes again.
+    parsed = [column for column in table.kept if column != skipped]
+    values = decimals.table(_plain(rows, separator, width, parsed), "\x1f", len(parsed))
+    return values if skipped is None else np.insert(values, table.kept.index(skipped), 0, axis=1)
 
 
 def _are_words(cells: list[str]) -> bool:
@@ -113,22 +161,3 @@ def _plain(rows: Rows, separator: str | None, width: int, kept: list[int]) -> Ro
     except csv.Error as error:
         raise rows.error(len(plain), f"a quote does not close, or {error}") from None
     return Rows(plain, rows.numbers)
-
-
-def _numbers(rows: Rows, separator: str | None, width: int) -> np.ndarray:
-    text = "" if separator == "," else "\n".join(rows.lines)
-    if "," not in text:
-        return rows.table(width, separator=separator)
-    comma = text.count("\n", 0, text.index(","))
-    if "." in text:
-        point = rows.numbers[text.count("\n", 0, text.index("."))]
-        raise rows.error(
-            comma,
-            f"a number has a comma, and line {point} has one with a point: use one decimal mark "
-            "and one separator throughout, and no thousands separators",
-        )
-    if rows.lines[0].count(",") < 3 and not _DECIMAL_COMMA.search(text):
-        raise rows.error(
-            comma, "its commas may mark decimals or thousands: write 1.234 or 1234 for 1,234"
-        )
-    return Rows(text.replace(",", ".").split("\n"), rows.numbers).table(width, separator=separator)

@@ -2,13 +2,13 @@
 
 import functools
 import os
-import uuid
 from collections.abc import Callable
 from pathlib import Path
 from typing import BinaryIO
 
 from jaxsparse.data.cloud import PointCloud
 from jaxsparse.data.formats import labels, las, pcd, ply, text
+from jaxsparse.data.formats.atomic import whole_file
 from jaxsparse.data.formats.fields import Fields, fields_of
 from jaxsparse.errors import SparseError
 
@@ -40,18 +40,10 @@ def write(path: str | os.PathLike[str], cloud: PointCloud) -> None:
         raise SparseError(f"write takes a js.data.PointCloud, not a {type(cloud).__name__}")
     if path.suffix.lower() not in _WRITERS:
         raise SparseError(f"{path}: the name must end in one of {', '.join(_WRITERS)}")
-    target = Path(os.path.realpath(path))  # A link stays one.
-    partial = target.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         fields = fields_of(cloud)
-        with partial.open("x+b") as file:
-            try:
-                _WRITERS[path.suffix.lower()](file, fields)
-                file.flush()
-                os.fsync(file.fileno())
-                partial.replace(target)
-            finally:
-                partial.unlink(missing_ok=True)
+        with whole_file(path, replace=True) as file:
+            _WRITERS[path.suffix.lower()](file, fields)
     except SparseError as error:
         raise SparseError(f"{path}: {error}") from None
     except OSError as error:

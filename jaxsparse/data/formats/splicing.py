@@ -1,0 +1,142 @@
+"""Puts labels into the rows of a file, as text or as bytes, and leaves the rest as it is."""
+
+import codecs
+import dataclasses
+import itertools
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+
+from jaxsparse.data.formats.blocks import read_records
+from jaxsparse.data.formats.rows import Rows
+from jaxsparse.errors import SparseError
+
+_QUOTED = r'"(?:[^"]|"")*+"'
+
+
+@dataclasses.dataclass(frozen=True)
+class Slot:
+    """Where a line takes its label: in place of cell `column`, or as a new cell there."""
+
+    separator: str | None
+    column: int
+    new: bool
+
+    def pattern(self) -> re.Pattern[str]:
+        """Matches a line from its start. Group 1 is the text that the label replaces."""
+        if self.separator is None:
+            start, between, cell = r"\s*+", r"\s++", rf'(?:{_QUOTED}|(?=[^"\s]))\S*+'
+        else:
+            between = re.escape(self.separator)
+            start, cell = "", rf' *+(?:{_QUOTED}|(?!"))[^{between}\r\n]*+'
+        if self.new:
+            return re.compile(f"{start}(?:{cell}{between}){{{self.column - 1}}}{cell}()")
+        return re.compile(f"{start}(?:{cell}{between}){{{self.column}}} *+({cell})")
+
+
+def check_count(labels: np.ndarray, points: int) -> None:
+    if len(labels) != points:
+        raise SparseError(f"it has {points:,} points, and there are {len(labels):,} labels")
+
+
+def label_type(labels: np.ndarray, *dtypes: np.dtype) -> np.dtype:
+    """Returns the first of the types that holds the labels, or else little-endian int32."""
+    low, high = int(labels.min(initial=0)), int(labels.max(initial=0))
+    fitting = (
+        dtype for dtype in dtypes if low in whole_range(dtype) and high in whole_range(dtype)
+    )
+    return next(fitting, np.dtype("<i4"))
+
+
+def whole_range(dtype: np.dtype) -> range:
+    """Returns the run of whole numbers that a type holds exactly."""
+    if dtype.kind == "f":
+        limit = 2 ** (np.finfo(dtype).nmant + 1)
+        return range(-limit, limit + 1)
+    return range(np.iinfo(dtype).min, np.iinfo(dtype).max + 1)
+
+
+def ending(line: str) -> str:
+    return line[len(line.rstrip("\r\n")) :]
+
+
+def head(path: Path, size: int) -> list[str]:
+    """Returns the lines of a PLY or PCD header, such that `encode` gives their bytes back."""
+    with path.open("rb") as file:
+        return re.findall(r"[^\n]*\n|[^\n]+", file.read(size).decode("utf-8", "surrogateescape"))
+
+
+def encode(lines: Iterable[str]) -> bytes:
+    return "".join(lines).encode("utf-8", "surrogateescape")
+
+
+def splice_records(
+    source: BinaryIO, target: BinaryIO, size: int, old: slice, labels: np.ndarray, dtype: np.dtype
+) -> None:
+    """Copies a record of `size` bytes for each label, which takes the place of the bytes `old`."""
+    done = 0
+    for rows in read_records(source, np.dtype((np.uint8, (size,))), len(labels)):
+        new = labels[done : done + len(rows), None].astype(dtype).view(np.uint8)
+        target.write(np.hstack([rows[:, : old.start], new, rows[:, old.stop :]]).tobytes())
+        done += len(rows)
+
+
+def splice_lines(
+    path: Path,
+    target: BinaryIO,
+    points: Iterable[Rows],
+    slot: Slot,
+    labels: np.ndarray,
+    changes: Mapping[int, tuple[str, Slot | None]] = {},
+    start: int = 0,
+    first_line: int = 1,
+) -> None:
+    """Copies a text file from byte `start`, with a label in each of the lines `points`.
+
+    `changes` maps a line's number to text for a slot of that line, or for a line above it.
+    """
+    with path.open(encoding="utf-8", errors="surrogateescape", newline="") as file:
+        file.buffer.seek(start)
+        if file.buffer.read(3) == codecs.BOM_UTF8:
+            target.write(codecs.BOM_UTF8)
+        else:
+            file.buffer.seek(start)
+        at, done = first_line, 0
+        for rows in points:
+            ids, done = labels[done : done + len(rows)].tolist(), done + len(rows)
+            if rows and done <= len(labels):
+                lines = list(itertools.islice(file, rows.numbers[-1] + 1 - at))
+                _fill(lines, at, rows.numbers.tolist(), slot, ids)
+                target.write(encode(_changed(lines, at, changes)))
+                at += len(lines)
+        check_count(labels, done)
+        while lines := file.readlines(2**20):
+            target.write(encode(_changed(lines, at, changes)))
+            at += len(lines)
+
+
+def _fill(lines: list[str], at: int, numbers: list[int], slot: Slot, values: list) -> None:
+    match, lead = slot.pattern().match, (slot.separator or " ") if slot.new else ""
+    for number, value in zip(numbers, values, strict=True):
+        line = lines[number - at]
+        if not (found := match(line)):
+            raise SparseError(f"line {number}: a value is missing, or a quote does not close")
+        begin, end = found.span(1)
+        lines[number - at] = f"{line[:begin]}{lead}{value}{line[end:]}"
+
+
+def _changed(
+    lines: list[str], at: int, changes: Mapping[int, tuple[str, Slot | None]]
+) -> list[str]:
+    for number, (text, slot) in changes.items():
+        if at <= number < at + len(lines):
+            if slot:
+                _fill(lines, at, [number], slot, [text])
+            else:
+                lines[number - at] = (
+                    text + (ending(lines[number - at]) or "\n") + lines[number - at]
+                )
+    return lines
