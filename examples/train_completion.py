@@ -93,13 +93,13 @@ class Completion(train.Task):
         return (logits.coords, logits.feats[:, 0]), logits.fault
 
     def score(self, results: Iterable[tuple[train.Sample, Any]]) -> train.Figures:
-        overlaps = []
+        figures = train.Figures()
         for ((seen,), truth), (coords, logits) in results:
             places = seen.positions, truth.positions, coords[logits > 0, 1:]
             part, whole, output = (set(map(tuple, np.floor(each).tolist())) for each in places)
-            overlaps.append([len(x & whole) / len(x | whole) for x in (part, output)])
-        before, after = np.mean(overlaps, axis=0)
-        return train.Figures(input_iou=before, output_iou=after)
+            before, after = (len(x & whole) / len(x | whole) for x in (part, output))
+            figures.add(input_iou=before, output_iou=after)
+        return figures
 
 
 def main() -> None:

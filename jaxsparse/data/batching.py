@@ -96,10 +96,15 @@ def place(cloud: PointCloud, voxel_size: VoxelSize) -> Placed:
     return Placed(cloud, positions, origin.astype(np.int32), np.array(voxels))
 
 
-def reserve(placed: Sequence[Placed], per_shard: int, plan: CapacityPlan) -> None:
-    """Grows the plan to hold the fullest shard."""
+def fullest_shard(placed: Sequence[Placed], per_shard: int) -> list[int]:
+    """Returns the most points in a shard, and then the most voxels at each of `STRIDES`."""
     counts = np.array([[len(p.cloud), *p.voxels] for p in placed])
-    points, *voxels = np.add.reduceat(counts, range(0, len(placed), per_shard)).max(axis=0).tolist()
+    return np.add.reduceat(counts, range(0, len(placed), per_shard)).max(axis=0).tolist()
+
+
+def reserve(counts: Sequence[int], plan: CapacityPlan) -> None:
+    """Grows the plan to hold the counts from `fullest_shard`."""
+    points, *voxels = counts
     plan.grow(points, dict(zip(STRIDES, voxels, strict=True)))
 
 
@@ -114,7 +119,7 @@ def assemble(
     features = _features([p.cloud for p in placed])
     label_axes = _label_axes([p.cloud for p in placed])
     plan = CapacityPlan(headroom=0) if plan is None else plan
-    reserve(placed, per_shard, plan)
+    reserve(fullest_shard(placed, per_shard), plan)
 
     shape = count, plan.points
     dtype = jax.dtypes.canonicalize_dtype(np.result_type(*features))

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 from jaxsparse.errors import SparseError
 from jaxsparse.tensor import count_voxels
@@ -75,6 +75,16 @@ class CapacityPlan:
             )
 
         return map_layouts(roomy, x)
+
+    def record(self) -> dict[str, Any]:
+        """Returns the plan as JSON can hold it, for a checkpoint."""
+        counted = [sorted(rows.items()) for rows in self.counted]
+        return vars(self) | {"voxels": sorted(self.voxels.items()), "counted": counted}
+
+    @classmethod
+    def from_record(cls, record: Mapping[str, Any]) -> Self:
+        counted = [{tuple(stride): n for stride, n in rows} for rows in record["counted"]]
+        return cls(record["points"], dict(record["voxels"]), record["headroom"], counted)
 
     def _rows_for(self, count: int) -> int:
         # Small counts vary more in proportion, and their padding costs little.

@@ -10,6 +10,7 @@ from flax.typing import Dtype
 
 from jaxsparse import nn, ops
 from jaxsparse.errors import SparseError
+from jaxsparse.models.arguments import remembered
 from jaxsparse.models.blocks import Normed, Parts
 from jaxsparse.tensor import Grid, SparseTensor, TensorField, cat
 from jaxsparse.tensor.arguments import static_int
@@ -30,6 +31,7 @@ class FCNN(nnx.Module):
       dtype: the type to compute in, such as bfloat16. Parameters and statistics stay float32.
     """
 
+    @remembered
     def __init__(
         self,
         in_features: int,

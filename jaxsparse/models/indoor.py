@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 from flax import nnx
 from flax.typing import Dtype
 
+from jaxsparse.models.arguments import remembered
 from jaxsparse.models.blocks import Parts
 from jaxsparse.models.minkunet import CHANNELS, Outline, UNet
 from jaxsparse.tensor.arguments import one_of
@@ -23,6 +24,7 @@ class IndoorUNet(UNet):
     depths: ClassVar[Widths]
     variants: ClassVar[Mapping[str, Widths]]
 
+    @remembered
     def __init__(
         self,
         in_features: int,
@@ -66,5 +68,6 @@ class MinkUNet34(IndoorUNet):
 class MinkUNet34C(MinkUNet34):
     """The ScanNet network. It has 37,856,052 parameters for 3 inputs and 20 classes."""
 
+    @remembered
     def __init__(self, in_features: int, num_classes: int, **options: Any) -> None:
         super().__init__(in_features, num_classes, variant="C", **options)

@@ -6,6 +6,7 @@ from flax import nnx
 from flax.typing import Dtype
 
 from jaxsparse.errors import SparseError
+from jaxsparse.models.arguments import remembered
 from jaxsparse.models.blocks import Down, Parts, Up
 from jaxsparse.ops import devoxelize, voxelize
 from jaxsparse.tensor import SparseTensor, TensorField
@@ -71,6 +72,7 @@ class MinkUNet(UNet):
         has reverse-mode derivatives only.
     """
 
+    @remembered
     def __init__(
         self,
         in_features: int,

@@ -9,6 +9,7 @@ from flax import nnx
 from flax.typing import Dtype
 
 from jaxsparse.errors import SparseError
+from jaxsparse.models.arguments import remembered
 from jaxsparse.models.blocks import Parts
 from jaxsparse.tensor import SparseTensor
 from jaxsparse.tensor.arguments import per_axis
@@ -32,6 +33,7 @@ class VoxelBackbone(nnx.Module):
       dtype: the type to compute in, such as bfloat16. Parameters and statistics stay float32.
     """
 
+    @remembered
     def __init__(
         self,
         in_features: int,

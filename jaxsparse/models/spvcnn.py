@@ -11,6 +11,7 @@ from flax.typing import Dtype
 
 from jaxsparse import nn
 from jaxsparse.kernels.indexing import take_rows
+from jaxsparse.models.arguments import remembered
 from jaxsparse.models.blocks import Normed, Parts
 from jaxsparse.models.minkunet import Outline, UNet
 from jaxsparse.ops import devoxelize, voxelize
@@ -25,6 +26,7 @@ class SPVCNN(UNet):
     The arguments are those of `MinkUNet`, and `dropout`, the rate before the first and third ups.
     """
 
+    @remembered
     def __init__(
         self,
         in_features: int,

@@ -9,6 +9,7 @@ from typing import Any, Self
 import jax
 from flax import nnx
 
+from jaxsparse import processes
 from jaxsparse.errors import SparseError
 from jaxsparse.tensor.layout import Layout, layouts_in, map_layouts
 from jaxsparse.tensor.reservation import Reservation, Stride
@@ -65,6 +66,7 @@ def count_voxels(
     if layouts[0].places.ndim > 2 and not mapped:
         x, count = jax.device_get(x), len(layouts[0].places)
         shards = [jax.tree.map(operator.itemgetter(shard), x) for shard in range(count)]
+    spread = not getattr(layouts[0].places, "is_fully_addressable", True)  # Over processes.
     limit = _FIRST_LIMIT * max(1, *(layout.rows for layout in layouts))
     while True:
         tally = _Tally(limit)
@@ -72,6 +74,9 @@ def count_voxels(
         for shard in shards:
             run(shard)
         jax.effects_barrier()
+        if spread:
+            parts = processes.share(tally.counts.copy)
+            tally.counts = [(g, tuple(stride), n) for part in parts for g, stride, n in part]
         largest = max((count for _, _, count in tally.counts), default=0)
         if largest <= limit:
             break

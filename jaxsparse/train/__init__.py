@@ -1,17 +1,20 @@
 """Data-parallel training: one loop, and the tasks that it can learn."""
 
 from jaxsparse.train.classification import Classification
+from jaxsparse.train.cluster import join_processes
 from jaxsparse.train.command import Command
 from jaxsparse.train.devices import AXIS, make_mesh, use_compilation_cache
+from jaxsparse.train.evaluation import evaluate
 from jaxsparse.train.flow.task import FlowEstimation
 from jaxsparse.train.labelling import cross_entropy
-from jaxsparse.train.loop import evaluate, fit
+from jaxsparse.train.loop import fit
 from jaxsparse.train.metrics import Figures, Scores
 from jaxsparse.train.recipes import RECIPES, Recipe, quick_recipe
 from jaxsparse.train.segmentation import Segmentation
 from jaxsparse.train.settings import Settings
 from jaxsparse.train.step import Trainer
-from jaxsparse.train.task import Sample, Task, global_mean
+from jaxsparse.train.task import Sample, Task, View, global_mean
+from jaxsparse.train.trained import TrainedRun, load_run
 
 __all__ = [
     "AXIS",
@@ -26,11 +29,15 @@ __all__ = [
     "Segmentation",
     "Settings",
     "Task",
+    "TrainedRun",
     "Trainer",
+    "View",
     "cross_entropy",
     "evaluate",
     "fit",
     "global_mean",
+    "join_processes",
+    "load_run",
     "make_mesh",
     "quick_recipe",
     "use_compilation_cache",

@@ -2,23 +2,34 @@
 
 import argparse
 import contextlib
+import os
+import signal
 import sys
-from collections.abc import Iterator, Mapping
+import traceback
+from collections.abc import Iterator, Mapping, Sized
+from typing import Any, NoReturn
 
+import jax
 from flax import nnx
 
 from jaxsparse.errors import BackendError, SparseError
+from jaxsparse.train.cluster import join_processes
 from jaxsparse.train.devices import make_mesh, use_compilation_cache
 from jaxsparse.train.loop import fit
 from jaxsparse.train.recipes import Recipe
+from jaxsparse.train.reporting import say
+from jaxsparse.train.run_folder import stored_description
 from jaxsparse.train.settings import Settings
 from jaxsparse.train.task import Source, Task
 
 _SETTINGS = "steps", "batch_size", "voxel_size", "max_points", "crop", "eval_every", "seed"
+_OF_ONE_START = "out", "resume", "coordinator", "processes", "process_id"
 
 
 class Command(argparse.ArgumentParser):
     """A parser with the flags of a training run. Add more with `add_argument`.
+
+    A run stores its flags, and `--resume` takes those that are not given again.
 
     Args:
       description: for `--help`.
@@ -32,7 +43,6 @@ class Command(argparse.ArgumentParser):
         add("--devices", type=int, help="how many; with no accelerator, the CPU is split up")
         add("--platform", choices=["cpu", "gpu", "tpu"], help="default: accelerators, if any")
         add("--data", metavar="DIR", help=f"{data}; default: simulated data")
-        add("--out", metavar="RUN", help="a new or empty folder; default: one under runs/")
         add("--recipe", choices=list(recipes), default=next(iter(recipes)), help="sets defaults")
         add("--steps", type=int, help="optimizer updates")
         add("--batch-size", type=int, help="samples in a step, on all devices together")
@@ -44,33 +54,90 @@ class Command(argparse.ArgumentParser):
         add("--seed", type=int, default=0)
         add("--dtype", choices=["float32", "bfloat16"], default="float32", help="of the features")
 
+        add = self.add_argument_group("the run's folder").add_argument
+        add("--out", metavar="RUN", help="a new or empty folder; default: one under runs/")
+        add("--resume", action="store_true", help="go on with the run in --out, and its flags")
+        add("--save-every", type=int, metavar="N", help="steps; default: by the clock")
+        add("--tensorboard", action="store_true", help="write the metrics for TensorBoard too")
+
+        note = "Slurm needs none of these. --devices then counts those of one process."
+        add = self.add_argument_group("several processes", note).add_argument
+        add("--coordinator", metavar="HOST:PORT", help="where process 0 listens")
+        add("--processes", type=int, metavar="N", help="how many there are")
+        add("--process-id", type=int, metavar="I", help="this one's index, from 0")
+
     @contextlib.contextmanager
     def running(self) -> Iterator[argparse.Namespace]:
         """Reads the flags and claims the devices. Within it, bad input exits with one line."""
-        self._flags = flags = self.parse_args()
-        self._recipe = self._recipes[flags.recipe]
-        if flags.width is None:
-            flags.width = self._recipe.width
         try:
-            if not 0 < flags.width < float("inf"):
-                raise SparseError(f"width must be a positive number, not {flags.width}")
+            flags = self._read_flags()
+            others = flags.coordinator, flags.processes, flags.process_id
+            join_processes(*others, devices=flags.devices)
             self._mesh = make_mesh(flags.devices, flags.platform)
             use_compilation_cache()
             yield flags
         except (SparseError, BackendError, FloatingPointError) as error:
-            sys.exit(f"error: {error}")
+            print(f"error: {error}", file=sys.stderr)
+            _exit(1)
+        except KeyboardInterrupt:
+            _exit(128 + signal.SIGINT)
+        except Exception:
+            if not jax.distributed.is_initialized():
+                raise
+            traceback.print_exc()
+            _exit(1)
 
-    def settings(self, train_set: Source) -> Settings:
+    def settings(self, train_set: Sized) -> Settings:
         """Returns the recipe's settings, with the flags that were given. Call it in `running`."""
         flags = vars(self._flags)
         overrides = {name: flags[name] for name in _SETTINGS if flags[name] is not None}
-        return self._recipe.settings(len(train_set), self._mesh.size, **overrides)
+        return self._recipe.settings(len(train_set), self._first_devices(), **overrides)
 
     def fit(
         self, model: nnx.Module, train_set: Source, val_set: Source, task: Task | None = None
     ) -> None:
         """Trains as the recipe and the flags say, and prints the scores. Call it in `running`."""
-        settings = self.settings(train_set)
-        optimizer = self._recipe.optimizer(settings.steps, self._mesh.size)
-        arguments = model, optimizer, train_set, val_set, settings
-        print(fit(*arguments, mesh=self._mesh, task=task, out=self._flags.out))
+        settings, flags = self.settings(train_set), self._flags
+        optimizer = self._recipe.optimizer(settings.steps, self._first_devices())
+        kept = {name: value for name, value in vars(flags).items() if name not in _OF_ONE_START}
+        kept["data"] = flags.data and os.path.abspath(flags.data)
+        scores = fit(
+            *(model, optimizer, train_set, val_set, settings),
+            mesh=self._mesh,
+            task=task,
+            out=flags.out,
+            resume=flags.resume,
+            save_every=flags.save_every,
+            tensorboard=flags.tensorboard,
+            notes={"flags": kept},
+        )
+        say(scores)
+
+    def _read_flags(self) -> argparse.Namespace:
+        flags = self.parse_args()
+        if flags.resume and flags.out is None:
+            raise SparseError("--resume needs the run's folder: --out RUN")
+        self._stored: dict[str, Any] = (flags.resume and stored_description(flags.out)) or {}
+        if earlier := self._stored.get("notes", {}).get("flags"):
+            flags = self.parse_args(namespace=argparse.Namespace(**earlier))
+            if flags.recipe != earlier["recipe"] or flags.recipe not in self._recipes:
+                raise SparseError(f"the run in {flags.out} has the recipe {earlier['recipe']}")
+        self._flags, self._recipe = flags, self._recipes[flags.recipe]
+        if flags.width is None:
+            flags.width = self._recipe.width
+        if not 0 < flags.width < float("inf"):
+            raise SparseError(f"width must be a positive number, not {flags.width}")
+        return flags
+
+    def _first_devices(self) -> int:
+        """A recipe's batch and warm-up stay those of the devices that the run began on."""
+        return self._stored.get("devices", self._mesh.size)
+
+
+def _exit(status: int) -> NoReturn:
+    if jax.distributed.is_initialized():
+        # At a normal exit JAX waits for the others, which may be waiting for this one.
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(status)
+    sys.exit(status)

@@ -1,5 +1,6 @@
 """Choosing the devices of a run."""
 
+import collections
 import contextlib
 import os
 from pathlib import Path
@@ -8,9 +9,10 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from jaxsparse import gpus
+from jaxsparse import gpus, processes
 from jaxsparse.errors import SparseError
 from jaxsparse.tensor.arguments import static_int
+from jaxsparse.train.reporting import say
 
 AXIS = "data"
 
@@ -25,23 +27,26 @@ _PATIENCE = {
 def make_mesh(devices: int | None = None, platform: str | None = None) -> Mesh:
     """Returns a mesh with the one axis `"data"`, and prints what it is made of.
 
-    Call it before anything else uses JAX, so that it can still split the CPU into devices.
+    Call it before anything else uses JAX, so that it can still split the CPU into devices. After
+    `join_processes`, the mesh has the devices of all processes.
 
     Args:
-      devices: how many. The default is every accelerator, or one CPU device.
+      devices: how many of this process's. The default is every accelerator, or one CPU device.
       platform: "cpu", "gpu" or "tpu". The default is the accelerators, if there are any.
     """
     if devices is not None:
         static_int(devices, "the number of devices", 1)
     _prepare_cpu(devices, only_cpu=platform == "cpu")
     try:
-        found = jax.devices(platform)
+        everyone = jax.devices(platform)
     except RuntimeError as error:
         reason = _why_no_gpu() if platform == "gpu" else None
         raise SparseError(
             f"JAX has no {platform or 'working'} device; try --platform cpu. ({reason or error})"
         ) from None
 
+    index, members = processes.place()
+    found = everyone if members == 1 else [d for d in everyone if d.process_index == index]
     count, on_cpu = devices or len(found), found[0].platform == "cpu"
     if count > len(found) and on_cpu:
         raise SparseError(
@@ -54,8 +59,16 @@ def make_mesh(devices: int | None = None, platform: str | None = None) -> Mesh:
             f"({found[0].device_kind}). Pass --devices {len(found)}, or --platform cpu to run on "
             f"{count} CPU devices."
         )
-    print(_describe(found, count, platform), flush=True)
-    return Mesh(np.array(found[:count]), (AXIS,))
+    say(_describe(found, count, platform))
+    if members == 1:
+        return Mesh(np.array(found[:count]), (AXIS,))
+    counts = collections.Counter(device.process_index for device in everyone)
+    if set(counts.values()) != {count}:
+        raise SparseError(
+            f"each process must have {count} devices, but they have {list(counts.values())}"
+        )
+    say(f"With {members} such processes, that is {len(everyone)} devices in all.")
+    return Mesh(np.array(sorted(everyone, key=lambda d: (d.process_index, d.id))), (AXIS,))
 
 
 def _describe(found: list[jax.Device], count: int, platform: str | None) -> str:

@@ -62,7 +62,10 @@ class Labelling(Task):
         self._require_known(np.asarray(batch.labels))
 
     def description(self) -> dict[str, Any]:
-        return super().description() | {"class_names": self.class_names}
+        return super().description() | {
+            "class_names": self.class_names,
+            "smoothing": self.smoothing,
+        }
 
     def _read(self, dataset: Dataset, index: int) -> PointCloud:
         if tuple(dataset.class_names) != self.class_names:

@@ -1,17 +1,22 @@
-"""From a data set to sharded batches, ahead of the step that needs them."""
+"""From a data set to sharded batches, ahead of the step that needs them.
+
+Each process reads the samples of its own devices, and all of them grow their plans alike.
+"""
 
 import collections
 import contextlib
+import copy
 import itertools
 import math
 import os
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
+from jaxsparse import processes
 from jaxsparse.data import CapacityPlan
-from jaxsparse.data.batching import Placed, assemble, reserve
+from jaxsparse.data.batching import Placed, assemble, fullest_shard, reserve
 from jaxsparse.errors import SparseError
 from jaxsparse.train.prefetch import prefetch
 from jaxsparse.train.settings import Settings
@@ -25,7 +30,13 @@ _ORDER, _AUGMENT = range(2)  # Separate random streams.
 
 
 class Loaded(NamedTuple):
-    """One step's samples, their names, and a batch for each of their clouds."""
+    """One step's batches, one for each cloud of a sample.
+
+    Attributes:
+      batches: this process's shards.
+      samples: those in them.
+      names: of all processes' samples.
+    """
 
     batches: Batches
     samples: tuple[Sample, ...]
@@ -33,25 +44,36 @@ class Loaded(NamedTuple):
 
 
 Stream = Generator[Loaded, None, None]
-Plans = Mapping[int, CapacityPlan]  # By the place of a cloud in its sample.
-_Named = tuple[Sample, str]
+Plans = list[CapacityPlan]  # One for each cloud of a sample. A stream fills an empty list.
 
 
-def new_plans() -> Plans:
-    return collections.defaultdict(CapacityPlan)
+def training_batches(
+    task: Task,
+    dataset: Source,
+    settings: Settings,
+    shards: int,
+    plans: Plans | None = None,
+    done: int = 0,
+) -> Stream:
+    """Yields the batches of the steps after `done`. Their samples depend only on the settings."""
+    size = len(dataset)
+    orders: dict[int, np.ndarray] = {}
 
+    def index(position: int) -> int:
+        epoch, turn = divmod(position, size)
+        if (order := orders.get(epoch)) is None:
+            order = np.random.default_rng([settings.seed, _ORDER, epoch]).permutation(size)
+            orders[epoch] = order
+            orders.pop(epoch - 2, None)
+        return int(order[turn])
 
-def training_batches(task: Task, dataset: Source, settings: Settings, shards: int) -> Stream:
-    """Yields each step's batch. The samples in it depend only on the settings and the step."""
-
-    def load(position: int) -> _Named:
-        epoch, turn = divmod(position, len(dataset))
-        order = np.random.default_rng([settings.seed, _ORDER, epoch]).permutation(len(dataset))
+    def load(position: int) -> Sample:
         rng = np.random.default_rng([settings.seed, _AUGMENT, position])
-        return read_sample(task, dataset, int(order[turn]), settings, rng)
+        return read_sample(task, dataset, index(position), settings, rng)
 
-    count = settings.steps * settings.batch_size
-    return _stream(load, count, settings.batch_size, shards, new_plans())
+    positions = range(done * settings.batch_size, settings.steps * settings.batch_size)
+    loader = _Loader(positions, settings.batch_size, shards, [] if plans is None else plans)
+    return loader.stream(load, lambda position: dataset.describe(index(position)), task.check)
 
 
 def evaluation_batches(
@@ -59,53 +81,121 @@ def evaluation_batches(
 ) -> Stream:
     """Yields every sample once, one on each device."""
 
-    def load(index: int) -> _Named:
+    def load(index: int) -> Sample:
         return read_sample(task, dataset, index, settings, None)
 
-    return _stream(load, len(dataset), shards, shards, plans)
-
-
-def _stream(
-    load: Callable[[int], _Named], count: int, batch_size: int, shards: int, plans: Plans
-) -> Stream:
-    def collate(group: list[_Named]) -> Loaded:
-        batches = (assemble(placed, shards, batch_size, plans[i]) for i, placed in _by_place(group))
-        return Loaded(tuple(batches), *zip(*group, strict=True))
-
-    workers = min(os.cpu_count() or 1, _MAX_WORKERS)
-    loading = prefetch(load, range(count), workers=workers, ahead=2 * batch_size)
-    with contextlib.closing(loading):
-        groups = iter(lambda: list(itertools.islice(loading, batch_size)), [])
-        first = _planning_groups(groups)
-        for i, placed in _by_place(list(itertools.chain(*first))):
-            reserve(placed, batch_size // shards, plans[i])
-        # One worker, so that the plan grows in the same way in every run. It also draws the
-        # samples, or the consumer would wait for those of a later step.
-        queue, turns = itertools.chain(first, groups), range(math.ceil(count / batch_size))
-        yield from prefetch(lambda _: collate(next(queue)), turns, workers=1, ahead=1)
-
-
-def _planning_groups(groups: Iterator[list[_Named]]) -> list[list[_Named]]:
-    (least, most), taken, samples, points = _PLANNING_SAMPLES, [], 0, 0
-    for group in groups:
-        taken.append(group)
-        samples += len(group)
-        points += sum(len(sample.clouds[0].cloud) for sample, _ in group)
-        if samples >= (least if points >= _PLANNING_POINTS else most):
-            break
-    return taken
-
-
-def _by_place(group: list[_Named]) -> list[tuple[int, tuple[Placed, ...]]]:
-    return list(enumerate(zip(*(sample.clouds for sample, _ in group), strict=True)))
+    loader = _Loader(range(len(dataset)), shards, shards, plans)
+    return loader.stream(load, dataset.describe, lambda batches: None)
 
 
 def read_sample(
     task: Task, dataset: Source, index: int, settings: Settings, rng: np.random.Generator | None
-) -> _Named:
-    """Returns an item's sample and its name, which an error carries too."""
+) -> Sample:
+    """Returns an item's sample. An error carries the item's name."""
     name = dataset.describe(index)
     try:
-        return task.sample(dataset, index, settings, rng), name
+        return task.sample(dataset, index, settings, rng)
     except SparseError as error:
         raise SparseError(str(error) if name in str(error) else f"{name}: {error}") from None
+
+
+def require_shares(batch_size: int, shards: int) -> None:
+    """Raises if the last process would get no sample of a training batch."""
+    count = processes.place()[1]
+    if math.ceil(batch_size / shards) * (shards - shards // count) >= batch_size:
+        raise SparseError(f"a batch of {batch_size} leaves one of the {count} processes no sample")
+
+
+class _Loader:
+    def __init__(self, positions: range, batch_size: int, shards: int, plans: Plans) -> None:
+        self.process, count = processes.place()
+        self.positions, self.batch_size, self.plans = positions, batch_size, plans
+        self.shards, self.per_shard = shards // count, math.ceil(batch_size / shards)
+        self.own_size = self.shards * self.per_shard
+        self.latest = copy.deepcopy(plans)  # For the thread that collates: replaced, never changed.
+
+    def stream(
+        self,
+        load: Callable[[int], Sample],
+        name: Callable[[int], str],
+        check: Callable[[Batches], None],
+    ) -> Stream:
+        workers = min(os.cpu_count() or 1, _MAX_WORKERS)
+        wanted = itertools.chain.from_iterable(map(self._to_read, self._turns()))
+        loading = prefetch(load, wanted, workers=workers, ahead=2 * self.own_size)
+        with contextlib.closing(loading):
+            groups = (
+                tuple(itertools.islice(loading, len(self._to_read(turn)))) for turn in self._turns()
+            )
+            first = collections.deque(() if self.plans else self._plan(groups))
+
+            def collate(_: range) -> tuple[tuple[Sample, ...], Batches, Plans]:
+                # It also draws the samples, or the consumer would wait for those of a later step.
+                group, plans = first.popleft() if first else next(groups), self.latest
+                check(batches := self._assemble(group, plans))
+                return group, batches, plans
+
+            with contextlib.closing(prefetch(collate, self._turns(), workers=1, ahead=1)) as ready:
+                for turn in self._turns():
+                    group, batches = self._next(ready)
+                    yield Loaded(batches, group[: len(self._own(turn))], tuple(map(name, turn)))
+
+    def _turns(self) -> Iterator[range]:
+        starts = range(0, len(self.positions), self.batch_size)
+        return (self.positions[start : start + self.batch_size] for start in starts)
+
+    def _own(self, turn: range) -> range:
+        return turn[self.process * self.own_size :][: self.own_size]
+
+    def _to_read(self, turn: range) -> range:
+        """A process with no sample left still has to run the step, on one that is not scored."""
+        return self._own(turn) or turn[-1:]
+
+    def _plan(self, groups: Iterator[tuple[Sample, ...]]) -> list[tuple[Sample, ...]]:
+        """Makes the plans from the first groups, and returns those."""
+        (least, most), taken, counts, points = _PLANNING_SAMPLES, [], [], 0
+
+        def count() -> tuple[list[list[int]], int]:
+            taken.append(group := next(groups))
+            return self._count(group), sum(len(sample.clouds[0].cloud) for sample in group)
+
+        for _ in self._turns():
+            rows, sizes = zip(*processes.share(count), strict=True)
+            counts, points = [*counts, *rows], points + sum(sizes)
+            if len(taken) * self.batch_size >= (least if points >= _PLANNING_POINTS else most):
+                break
+        if counts:
+            self.plans += [CapacityPlan() for _ in counts[0]]
+            self._grow(counts)
+        return taken
+
+    def _next(
+        self, ready: Iterator[tuple[tuple[Sample, ...], Batches, Plans]]
+    ) -> tuple[tuple[Sample, ...], Batches]:
+        """Grows the plans here, in step order. A batch that was collated without that is redone."""
+        drawn = []
+
+        def count() -> list[list[int]]:
+            drawn.append(next(ready))
+            return self._count(drawn[0][0])
+
+        self._grow(processes.share(count))
+        ((group, batches, plans),) = drawn
+        return group, batches if plans == self.plans else self._assemble(group, self.plans)
+
+    def _count(self, group: tuple[Sample, ...]) -> list[list[int]]:
+        return [fullest_shard(placed, self.per_shard) for placed in _by_place(group)]
+
+    def _grow(self, counts: list[list[list[int]]]) -> None:
+        for plan, fullest in zip(self.plans, np.max(counts, axis=0).tolist(), strict=True):
+            reserve(fullest, plan)
+        if self.latest != self.plans:
+            self.latest = copy.deepcopy(self.plans)
+
+    def _assemble(self, group: tuple[Sample, ...], plans: Plans) -> Batches:
+        pairs = zip(_by_place(group), copy.deepcopy(plans), strict=True)
+        return tuple(assemble(placed, self.shards, self.own_size, plan) for placed, plan in pairs)
+
+
+def _by_place(group: tuple[Sample, ...]) -> list[tuple[Placed, ...]]:
+    return list(zip(*(sample.clouds for sample in group), strict=True))

@@ -1,34 +1,30 @@
 """The training loop."""
 
 import contextlib
-import dataclasses
-import operator
 import os
-import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping
 from typing import Any
 
-import jax
 import optax
 from flax import nnx
 from jax.sharding import Mesh
-from tqdm import tqdm
 
-from jaxsparse.data import Dataset
+from jaxsparse import processes
 from jaxsparse.errors import SparseError
-from jaxsparse.train.loader import (
-    Plans,
-    evaluation_batches,
-    new_plans,
-    read_sample,
-    training_batches,
-)
-from jaxsparse.train.run_folder import RunFolder
-from jaxsparse.train.segmentation import Segmentation
+from jaxsparse.tensor.arguments import static_int
+from jaxsparse.train import board, checkpoints, evaluation
+from jaxsparse.train.description import describe
+from jaxsparse.train.loader import Stream, read_sample, require_shares, training_batches
+from jaxsparse.train.pictures import Pictures
+from jaxsparse.train.reporting import naming, progress_bar, say
+from jaxsparse.train.run import Run
+from jaxsparse.train.run_folder import stored_description
+from jaxsparse.train.segmentation import default_task
 from jaxsparse.train.settings import Settings
+from jaxsparse.train.signals import Signals, Stopped, stop_for
 from jaxsparse.train.step import Trainer
-from jaxsparse.train.task import Report, Sample, Source, Task
+from jaxsparse.train.task import Report, Source, Task
 
 
 def fit(
@@ -41,10 +37,15 @@ def fit(
     mesh: Mesh,
     task: Task | None = None,
     out: str | os.PathLike[str] | None = None,
+    resume: bool = False,
+    save_every: int | None = None,
+    tensorboard: bool = False,
+    notes: Mapping[str, Any] | None = None,
 ) -> Any:
     """Trains a model in place, and returns the task's scores on `val_set`.
 
-    If the run stops early, the model holds the state after the last good step.
+    If an error, SIGTERM or Ctrl-C stops the run, it first saves the state after the last good
+    step, which the model then holds too. SIGTERM becomes `SystemExit`.
 
     Args:
       model: whatever the task takes.
@@ -54,100 +55,121 @@ def fit(
       settings: steps, batch size, voxel size and augmentation.
       mesh: from `make_mesh`.
       task: by default, `Segmentation` into the data set's classes.
-      out: a new or empty folder for `run.json` and `metrics.jsonl`; by default one under `runs/`.
+      out: a new or empty folder; by default one under `runs/`.
+      resume: goes on from the last whole checkpoint in `out`, if there is one. Only the devices,
+        `steps` and `eval_every` may differ from the run's.
+      save_every: steps between checkpoints. By default they come by the clock. Every evaluation
+        has one too.
+      tensorboard: also writes the metrics as TensorBoard events.
+      notes: whatever else `run.json` should hold.
     """
-    task = task or _default_task(train_set)
-    if settings.batch_size % mesh.size:
+    task = task or default_task(train_set)
+    if resume and out is None:
+        raise SparseError("to resume, name the run's folder: --out RUN, or out=")
+    if save_every is not None:
+        static_int(save_every, "save_every", 1)
+    if tensorboard:
+        board.writer_class()
+    if len(train_set) == 0 or len(val_set) == 0:
+        raise SparseError("the training and the validation set each need at least one sample")
+    # A run keeps its batch size on other devices, some of which then get fewer samples.
+    if settings.batch_size % mesh.size and not (resume and out and stored_description(out)):
         raise SparseError(
             f"the batch size counts the samples of all devices, so {settings.batch_size} must be a "
             f"multiple of the {mesh.size} devices"
         )
-    if len(train_set) == 0 or len(val_set) == 0:
-        raise SparseError("the training and the validation set each need at least one sample")
-    read_sample(task, val_set, 0, settings, None)  # A set that does not fit must not end a run.
-    description = {
-        "model": type(model).__name__,
-        "devices": mesh.size,
-        "settings": dataclasses.asdict(settings),
-    }
-    run = RunFolder(out, description | task.description())
-    print(f"Writing to {run.path}. The first step compiles, which takes a while.", flush=True)
+    require_shares(settings.batch_size, mesh.size)
+    # A validation set that does not fit must not end a long run.
+    processes.on_first(lambda: bool(read_sample(task, val_set, 0, settings, None)))
+
     trainer = Trainer(model, optimizer, mesh, task)
-    try:
-        return _train(trainer, train_set, val_set, settings, run)
-    finally:
-        trainer.update_model()
+    run = Run(trainer, describe(model, task, train_set, settings, mesh.size, notes), save_every)
+    with contextlib.closing(run):
+        run.open(out, resume, tensorboard)
+        try:
+            return _Loop(run, train_set, val_set, settings).run_saving()
+        finally:
+            trainer.update_model()
 
 
-def evaluate(
-    model: nnx.Module, dataset: Source, voxel_size: float, *, mesh: Mesh, task: Task | None = None
-) -> Any:
-    """Returns the task's scores on every sample. The arguments are those of `fit`."""
-    trainer = Trainer(model, None, mesh, task or _default_task(dataset))
-    settings = Settings(steps=1, batch_size=mesh.size, voxel_size=voxel_size)
-    return _evaluate(trainer, dataset, settings, new_plans())
+class _Loop:
+    def __init__(self, run: Run, train_set: Source, val_set: Source, settings: Settings) -> None:
+        self.run, self.trainer, self.signals = run, run.trainer, Signals()
+        self.train_set, self.val_set, self.settings = train_set, val_set, settings
+        self.pictures = Pictures(run.folder, self.trainer.task)
 
+    def run_saving(self) -> Report:
+        with self.signals.deferred():
+            try:
+                return self._to_the_end()
+            except Exception as error:
+                self._save_after(error)
+                if isinstance(error, Stopped):
+                    raise error.as_exit() from None
+                raise
 
-def _default_task(dataset: Source) -> Task:
-    if not isinstance(dataset, Dataset):
-        raise SparseError(
-            f"pass task=: a {type(dataset).__name__} is no js.data.Dataset to segment"
+    def _to_the_end(self) -> Report:
+        run, settings, shards = self.run, self.settings, self.trainer.mesh.size
+        stream = training_batches(
+            self.trainer.task, self.train_set, settings, shards, run.plans["training"], run.step
         )
-    return Segmentation(dataset.class_names)
+        with (
+            contextlib.closing(stream),
+            progress_bar(settings.steps, "train", "step", run.step) as bar,
+        ):
+            while run.step < settings.steps:
+                # A checkpoint comes before its step's evaluation, so a resumed run starts there.
+                if run.step and settings.eval_every and run.step % settings.eval_every == 0:
+                    say(f"step {run.step}: {str(self._evaluate()).splitlines()[-1]}")
+                bar.set_postfix(loss=f"{self._step(stream):.3f}", refresh=False)
+                bar.update()
+        report = self._evaluate()
+        if run.folder and (losses := [r["loss"] for r in run.folder.records() if "waited" in r]):
+            say(f"Loss {losses[0]:.3f} at the first step, {losses[-1]:.3f} at the last.")
+        return report
 
+    def _step(self, stream: Stream) -> float:
+        asked = time.perf_counter()
+        batches, _, names = next(stream)
+        loaded = time.perf_counter()
+        with naming(names, f"step {self.run.step + 1}"):
+            loss = self.trainer.step(*batches)
+        seconds, waited = time.perf_counter() - asked, loaded - asked
+        self.run.step += 1
 
-def _train(
-    trainer: Trainer, train_set: Source, val_set: Source, settings: Settings, run: RunFolder
-) -> Report:
-    stream = training_batches(trainer.task, train_set, settings, trainer.mesh.size)
-    val_plans, losses = new_plans(), []
-    with contextlib.closing(stream), _progress(settings.steps, "train", "step") as progress:
-        for step in range(1, settings.steps + 1):
-            asked = time.perf_counter()
-            batches, _, names = next(stream)
-            loaded = time.perf_counter()
-            with _naming(names, f"step {step}"):
-                losses.append(trainer.step(*batches))
-            seconds, waited = time.perf_counter() - asked, loaded - asked
-            run.log(step=step, loss=losses[-1], seconds=round(seconds, 4), waited=round(waited, 4))
-            progress.set_postfix(loss=f"{losses[-1]:.3f}", refresh=False)
-            progress.update()
+        def keep() -> int:
+            self.run.log(loss=loss, seconds=round(seconds, 4), waited=round(waited, 4))
+            self.run.save_if_due()
+            return self.signals.received
 
-            if step == settings.steps or (settings.eval_every and step % settings.eval_every == 0):
-                report = _evaluate(trainer, val_set, settings, val_plans)
-                run.log(step=step, **report.record())
-                if step < settings.steps:
-                    progress.write(f"step {step}: {str(report).splitlines()[-1]}")
-    print(f"Loss {losses[0]:.3f} at the first step, {losses[-1]:.3f} at the last.", flush=True)
-    return report
+        stop_for(processes.share(keep))
+        return loss
 
+    def _evaluate(self) -> Report:
+        def after_batch(results: evaluation.Results) -> None:
+            self.pictures.collect(results)
+            self.signals.check()
 
-def _evaluate(trainer: Trainer, dataset: Source, settings: Settings, plans: Plans) -> Report:
-    stream = evaluation_batches(trainer.task, dataset, settings, trainer.mesh.size, plans)
+        def keep() -> None:
+            self.run.log(**report.record())
+            self.pictures.draw(report)
 
-    def results() -> Iterator[tuple[Sample, Any]]:
-        for batches, samples, names in stream:
-            with _naming(names, "evaluation"):
-                arrays = trainer.predict(*batches)
-            for shard, sample in enumerate(samples):
-                yield sample, jax.tree.map(operator.itemgetter(shard), arrays)
-            progress.update(len(samples))
+        processes.on_first(self.run.save)
+        plans = self.run.plans["evaluation"]
+        report = evaluation.score(self.trainer, self.val_set, self.settings, plans, after_batch)
+        processes.on_first(keep)
+        return report
 
-    with (
-        contextlib.closing(stream),
-        _progress(len(dataset), "evaluate", "sample", False) as progress,
-    ):
-        return trainer.task.score(results())
-
-
-@contextlib.contextmanager
-def _naming(names: Sequence[str], when: str) -> Iterator[None]:
-    try:
-        yield
-    except FloatingPointError as error:
-        raise FloatingPointError(f"{error} in {when}, on {', '.join(names)}") from None
-
-
-def _progress(total: int, name: str, unit: str, leave: bool = True) -> tqdm:
-    interval = 0.1 if sys.stderr.isatty() else 10  # A log file keeps every redraw.
-    return tqdm(total=total, desc=name, unit=unit, leave=leave, mininterval=interval)
+    def _save_after(self, error: Exception) -> None:
+        """Keeps the last good state. Failing at that must not hide the first error."""
+        # Every process has these errors at once. After another, some may be in any collective.
+        everywhere = isinstance(error, Stopped | SparseError | FloatingPointError)
+        try:
+            processes.on_first(self.run.save) if everywhere else self.run.save()
+        except SparseError as failure:
+            if isinstance(error, Stopped):
+                raise failure from None
+            say(f"Also, {failure}")
+        if saved := checkpoints.steps(self.run.path):
+            say(f"Stopped. Step {saved[-1]} is saved: go on with --out {self.run.path} --resume.")
+        self.pictures.draw(None)

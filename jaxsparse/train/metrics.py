@@ -12,21 +12,26 @@ class Scores:
     Attributes:
       class_names: one for each class.
       unit: what is counted, for the printed table.
-      confusion: int64 [true class, predicted class].
     """
 
     def __init__(self, class_names: Sequence[str], unit: str = "points") -> None:
         self.class_names, self.unit = tuple(class_names), unit
-        self.confusion = np.zeros((len(class_names),) * 2, np.int64)
+        self.totals = {"confusion": np.zeros((len(class_names),) * 2, np.int64)}
 
     def add(self, labels: np.ndarray, predictions: np.ndarray) -> None:
         """Counts points. Those labelled -1 are left out."""
         known = labels >= 0
         cells = np.ravel_multi_index((labels[known], predictions[known]), self.confusion.shape)
-        self.confusion += np.bincount(cells, minlength=self.confusion.size).reshape(-1, len(self))
+        counts = np.bincount(cells, minlength=self.confusion.size)
+        self.totals["confusion"] += counts.reshape(-1, len(self))
 
     def __len__(self) -> int:
         return len(self.class_names)
+
+    @property
+    def confusion(self) -> np.ndarray:
+        """int64 [true class, predicted class]."""
+        return self.totals["confusion"]
 
     @property
     def accuracy(self) -> float:
@@ -60,13 +65,18 @@ class Scores:
 
 
 class Figures:
-    """A report of named numbers: `Figures(iou=0.8)`."""
+    """The means of named numbers over the samples."""
 
-    def __init__(self, **figures: float) -> None:
-        self._figures = {name: float(value) for name, value in figures.items()}
+    def __init__(self) -> None:
+        self.totals: dict[str, np.ndarray] = {}  # A sum and a count.
+
+    def add(self, **figures: float) -> None:
+        """Counts one sample's numbers: `add(iou=0.8)`."""
+        for name, value in figures.items():
+            self.totals[name] = self.totals.get(name, np.zeros(2)) + np.array([value, 1.0])
 
     def record(self) -> dict[str, Any]:
-        return dict(self._figures)
+        return {name: float(total / count) for name, (total, count) in self.totals.items()}
 
     def __str__(self) -> str:
-        return ", ".join(f"{name} {value:.3f}" for name, value in self._figures.items())
+        return ", ".join(f"{name} {value:.3f}" for name, value in self.record().items())

@@ -1,41 +1,95 @@
-"""The folder that a run writes: `run.json` and `metrics.jsonl`."""
+"""A run's folder, with its `run.json` and `metrics.jsonl`."""
 
+import contextlib
+import fcntl
 import itertools
 import json
 import os
 import time
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from jaxsparse import __version__
 from jaxsparse.errors import SparseError
+from jaxsparse.train import storage
 
-FORMAT = 1
+
+def stored_description(path: str | os.PathLike[str]) -> dict[str, Any] | None:
+    """Returns a run's `run.json`, or None if no run has begun there."""
+    file = Path(path, "run.json")
+    return storage.read_record(file) if file.exists() else None
 
 
 class RunFolder:
-    """Claims a new or empty folder. With no path, it makes a new one under `runs/`."""
+    """Claims a folder until `close`. With no path, it makes a new one under `runs/`.
 
-    def __init__(self, path: str | os.PathLike[str] | None, description: dict[str, Any]) -> None:
+    The folder must be new or empty, or with `resume`, a run's.
+    """
+
+    def __init__(self, path: str | os.PathLike[str] | None, resume: bool) -> None:
         try:
             self.path = _fresh_folder() if path is None else Path(path)
             self.path.mkdir(parents=True, exist_ok=True)
-            if any(self.path.iterdir()):
-                raise SparseError(f"the run folder {self.path} is not empty. Choose a new one.")
-            with (self.path / "run.json").open("x", encoding="utf-8") as file:
-                header = {"format": FORMAT, "jaxsparse": __version__}
-                file.write(json.dumps(header | description, indent=2, default=_plain) + "\n")
+            self._lock = os.open(self.path, os.O_RDONLY)
         except OSError as error:
             raise SparseError(f"cannot make the run folder: {error}") from None
+        self._metrics = self.path / "metrics.jsonl"
+        try:
+            self._claim(resume)
+        except BaseException:
+            self.close()
+            raise
 
-    def log(self, **record: Any) -> None:
+    def close(self) -> None:
+        os.close(self._lock)
+
+    def begin(self, description: Mapping[str, Any], step: int) -> None:
+        """Writes `run.json`, and drops the metrics that came after that step's own."""
+        records = self.records()
+        own = [record for record in records if record["step"] == step][:1]
+        kept = [record for record in records if record["step"] < step] + own
+        with storage.writing(f"to {self.path}"):
+            storage.write_record(self.path / "run.json", description)
+            storage.replace_file(self._metrics, "".join(map(_line, kept)).encode())
+
+    def log(self, record: Mapping[str, Any]) -> None:
         """Appends one line to `metrics.jsonl`, at once."""
-        with (self.path / "metrics.jsonl").open("a", encoding="utf-8") as file:
-            file.write(json.dumps(record, allow_nan=False) + "\n")
+        with storage.writing(str(self._metrics)), self._metrics.open("a", encoding="utf-8") as file:
+            file.write(_line(record))
+
+    def sync(self) -> None:
+        with storage.writing(str(self._metrics)):
+            storage.sync(self._metrics)
+
+    def records(self) -> list[dict[str, Any]]:
+        """Returns the lines of `metrics.jsonl`, less any that a crash has cut short."""
+        records = []
+        for line in self._metrics.read_bytes().splitlines() if self._metrics.exists() else ():
+            with contextlib.suppress(ValueError):
+                records.append(json.loads(line))
+        return [r for r in records if isinstance(r, dict) and isinstance(r.get("step"), int)]
+
+    def _claim(self, resume: bool) -> None:
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)  # It ends with the process.
+        except BlockingIOError:
+            raise SparseError(f"another process is training in {self.path}") from None
+        except OSError:
+            pass  # Some network file systems have no locks.
+        names = {path.name for path in self.path.iterdir()} - {f".run.json{storage.PARTIAL}"}
+        if "run.json" in names and not resume:
+            raise SparseError(
+                f"the run folder {self.path} is not empty. Choose a new one, or go on with that "
+                "run: --resume, or resume=True."
+            )
+        if names and "run.json" not in names:
+            raise SparseError(
+                f"the run folder {self.path} is not empty, and holds no run.json. Choose a new one."
+            )
 
 
-def _plain(value: Any) -> Any:
-    return value.tolist() if hasattr(value, "tolist") else repr(value)
+def _line(record: Mapping[str, Any]) -> str:
+    return json.dumps(record, allow_nan=False) + "\n"
 
 
 def _fresh_folder() -> Path:

@@ -7,12 +7,13 @@ import jax
 import numpy as np
 
 from jaxsparse.data import Dataset, quantize
+from jaxsparse.errors import SparseError
 from jaxsparse.tensor import Fault, TensorField
 from jaxsparse.tensor.base import require_tensor
 from jaxsparse.train.labelling import Labelling, place_inputs
 from jaxsparse.train.metrics import Scores
 from jaxsparse.train.settings import Settings
-from jaxsparse.train.task import Batches, Sample
+from jaxsparse.train.task import Batches, Sample, Source, View
 
 
 class Segmentation(Labelling):
@@ -52,3 +53,20 @@ class Segmentation(Labelling):
         for (_, (labels, inverse)), logits in results:
             scores.add(labels, logits.argmax(axis=1)[inverse])
         return scores
+
+    def view(self, sample: Sample, arrays: np.ndarray) -> View | None:
+        cloud = sample.clouds[0].cloud
+        assert cloud.labels is not None
+        predicted = arrays[: len(cloud)].argmax(axis=1)
+        return View(cloud.xyz, cloud.labels, predicted) if len(cloud) else None
+
+    def description(self) -> dict[str, Any]:
+        return super().description() | {"all_points": self.all_points}
+
+
+def default_task(dataset: Source) -> Segmentation:
+    if not isinstance(dataset, Dataset):
+        raise SparseError(
+            f"pass task=: a {type(dataset).__name__} is no js.data.Dataset to segment"
+        )
+    return Segmentation(dataset.class_names)

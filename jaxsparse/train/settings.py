@@ -2,6 +2,8 @@
 
 import dataclasses
 import math
+from collections.abc import Mapping
+from typing import Any, Self
 
 import numpy as np
 
@@ -43,6 +45,14 @@ class Settings:
         for name in ("voxel_size", "crop"):
             if (length := getattr(self, name)) is not None and not 0 < length < math.inf:
                 raise SparseError(f"{name} must be a positive number, not {length}")
+
+    @classmethod
+    def from_record(cls, record: Mapping[str, Any]) -> Self:
+        """Returns the settings that a run has stored. An augmentation of another class is lost."""
+        stored, augmentation = record["augmentation"], None
+        if isinstance(stored, dict) and stored.keys() <= vars(Augmentation()).keys():
+            augmentation = Augmentation(**stored | {"scale": tuple(stored.get("scale", (1, 1)))})
+        return cls(**{**record, "augmentation": augmentation})
 
     def vary(self, cloud: PointCloud, rng: np.random.Generator | None) -> PointCloud:
         """Crops and augments a training cloud. With no `rng`, as in evaluation, it does nothing."""

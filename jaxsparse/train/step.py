@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -19,6 +19,7 @@ from jaxsparse.errors import CapacityError, SparseError
 from jaxsparse.kernels.primitive import varying_axes
 from jaxsparse.tensor import Fault, check, expand_shard, squeeze_shard
 from jaxsparse.tensor.census import makes_new_sites
+from jaxsparse.train.arrays import Named, distribute, from_host, own_shards, to_host, uncommitted
 from jaxsparse.train.task import Batches, Task
 
 
@@ -36,13 +37,11 @@ class _Pass:
       run: the compiled step, from the state and the batches to its result, whether that is finite,
         and its fault.
       forward: runs the model on the same pair, for a count of its voxels.
-      plan: the rows that the batches' own capacities do not cover.
       started: whether it has had a batch.
     """
 
     run: Any
     forward: Callable[[tuple[_State, Batches]], None]
-    plan: CapacityPlan
     started: bool = False
 
 
@@ -55,8 +54,11 @@ class Trainer:
     Args:
       model: whatever the task takes.
       optimizer: an optax optimizer, or None to predict only.
-      mesh: from `make_mesh`. Batches need as many shards as it has devices.
+      mesh: from `make_mesh`. Batches need a shard for each of its devices in this process.
       task: such as `Segmentation`.
+
+    Attributes:
+      plans: the rows that the batches' own capacities do not cover, in training and in prediction.
     """
 
     def __init__(
@@ -71,9 +73,11 @@ class Trainer:
         self.model, self.mesh, self.task, self._optimizer = model, mesh, task, optimizer
         self._axis = mesh.axis_names[0]
         self._training, self._predicting = self._make_pass(True), self._make_pass(False)
+        # A plan comes from one batch. In evaluation that is a sample a device, and varies more.
+        self.plans = [CapacityPlan(headroom=0.2), CapacityPlan(headroom=0.5)]
         params, others = nnx.state(model, nnx.Param, ...)
         state = _State(params, others, None if optimizer is None else optimizer.init(params))
-        self._state = jax.device_put(state, NamedSharding(mesh, P()))
+        self._state = distribute(state, NamedSharding(mesh, P()))
 
     def step(self, *batches: Batch) -> float:
         """Takes one step, on a batch for each of a sample's clouds, and returns its loss.
@@ -83,25 +87,39 @@ class Trainer:
         if self._optimizer is None:
             raise SparseError("this Trainer has no optimizer")
         self.task.check(batches)
-        (state, loss), finite = self._with_enough_rows(self._training, batches)
+        (state, loss), finite = self._with_enough_rows(self._training, self.plans[0], batches)
         if not finite:
             raise FloatingPointError(
-                "a gradient is not finite" if np.isfinite(loss) else f"the loss is {loss}"
+                "an update or a gradient is not finite"
+                if np.isfinite(loss)
+                else f"the loss is {loss}"
             )
         self._state = state
         return float(loss)
 
     def predict(self, *batches: Batch) -> Any:
         """Returns the task's arrays, such as logits, with a shard axis, in evaluation mode."""
-        arrays, finite = self._with_enough_rows(self._predicting, batches)
+        arrays, finite = self._with_enough_rows(self._predicting, self.plans[1], batches)
         if not finite:
             raise FloatingPointError("a prediction is not finite")
-        return jax.device_get(arrays)
+        return jax.tree.map(own_shards, arrays)
 
     def update_model(self) -> None:
         """Copies the parameters, running statistics and random state into the model."""
-        state = self._state.params, self._state.others
-        nnx.update(self.model, *jax.tree.map(_uncommitted, state))
+        nnx.update(self.model, *uncommitted((self._state.params, self._state.others)))
+
+    def arrays(self) -> dict[str, Named]:
+        """Returns the arrays of the "model" and of the "optimizer" by name, on the host."""
+        params, others, optimizer = self._state
+        return {"model": to_host(params) | to_host(others), "optimizer": to_host(optimizer)}
+
+    def restore(self, arrays: Mapping[str, Named]) -> None:
+        """Takes the state that `arrays` gave. If it is of another model, nothing changes."""
+        params, others, optimizer = self._state
+        model = from_host(nnx.merge_state(params, others), arrays["model"], "model")
+        optimizer = from_host(optimizer, arrays["optimizer"], "optimizer")
+        state = _State(*nnx.split_state(model, nnx.Param, ...), optimizer)
+        self._state = distribute(state, NamedSharding(self.mesh, P()))
 
     def _make_pass(self, training: bool) -> _Pass:
         view = nnx.clone(self.model)
@@ -121,26 +139,26 @@ class Trainer:
             functools.partial(self._update if training else self._predict, graph),
             mesh=self.mesh,
             in_specs=(P(), share),
-            out_specs=P() if training else share,
+            out_specs=P() if training else (share, P(), P()),
         )
         counted = jax.shard_map(forward, mesh=self.mesh, in_specs=((P(), share),), out_specs=None)
-        # The plan comes from one batch. In evaluation that is a sample a device, and varies more.
-        return _Pass(jax.jit(run), counted, CapacityPlan(headroom=0.2 if training else 0.5))
+        return _Pass(jax.jit(run), counted)
 
-    def _with_enough_rows(self, step: _Pass, batches: Batches) -> tuple[Any, bool]:
-        if any(batch.origin.shape[:-2] != (self.mesh.size,) for batch in batches):
-            raise SparseError(
-                f"collate the batch with shards={self.mesh.size}, one for each device"
-            )
+    def _with_enough_rows(
+        self, step: _Pass, plan: CapacityPlan, batches: Batches
+    ) -> tuple[Any, bool]:
+        shards = len(self.mesh.local_devices)
+        if any(batch.origin.shape[:-2] != (shards,) for batch in batches):
+            raise SparseError(f"collate the batch with shards={shards}, one for each device")
 
-        batches = jax.device_put(batches, NamedSharding(self.mesh, P(self._axis)))
+        batches = distribute(batches, NamedSharding(self.mesh, P(self._axis)))
         pair = self._state, batches
-        grew = functools.partial(step.plan.grow_for, step.forward, pair, mapped=True)
-        if not step.started and makes_new_sites(step.forward, pair):
+        grew = functools.partial(plan.grow_for, step.forward, pair, mapped=True)
+        if not step.started and not plan.counted and makes_new_sites(step.forward, pair):
             grew()
         step.started = True
         while True:
-            result, finite, fault = step.run(self._state, step.plan.apply(batches))
+            result, finite, fault = step.run(self._state, plan.apply(batches))
             try:
                 check(fault)
             except CapacityError:
@@ -149,14 +167,15 @@ class Trainer:
                 raise  # The rows were reserved, so the model names a capacity of its own.
             finite = bool(np.all(finite))
             # A plain array, as from `global_pool`, shows an overflow only as NaN.
-            if finite or not (step.plan.counted and grew()):
+            if finite or not (plan.counted and grew()):
                 return result, finite
 
     def _predict(self, graph: Any, state: _State, batches: Batches) -> tuple[Any, Any, Fault]:
         model = nnx.merge(graph, state.params, state.others, copy=True)
         arrays, fault = self.task.predict(model, squeeze_shard(batches))
         finite = jnp.array([jnp.isfinite(array).all() for array in jax.tree.leaves(arrays)]).all()
-        return expand_shard((arrays, finite, fault))
+        everywhere = jax.lax.psum(jnp.int32(~finite), self._axis) == 0
+        return expand_shard(arrays), everywhere, fault.reduce(self._axis)
 
     def _update(self, graph: Any, state: _State, batches: Batches) -> tuple[Any, Any, Fault]:
         assert self._optimizer is not None
@@ -175,13 +194,6 @@ class Trainer:
         updates, optimizer = self._optimizer.update(grads, state.optimizer, state.params)
         updated = _State(optax.apply_updates(state.params, updates), others, optimizer)
         # As one vector, because XLA would compile a reduction for each parameter.
-        finite = jnp.isfinite(jax.lax.optimization_barrier(ravel_pytree(grads)[0]).sum())
+        both = jax.tree.map(lambda grad, param: grad + 0 * param, grads, updated.params)
+        finite = jnp.isfinite(jax.lax.optimization_barrier(ravel_pytree(both)[0]).sum())
         return (updated, loss), finite & jnp.isfinite(loss), fault.reduce(self._axis)
-
-
-def _uncommitted(x: jax.Array) -> jax.Array:
-    """Returns a copy that is tied to no device, as the arrays of a new model are."""
-    if jnp.issubdtype(x.dtype, jax.dtypes.prng_key):
-        data = _uncommitted(jax.random.key_data(x))
-        return jax.random.wrap_key_data(data, impl=jax.random.key_impl(x))
-    return jnp.asarray(np.array(x))

@@ -40,8 +40,23 @@ class Sample(NamedTuple):
     truth: Any = None
 
 
+class View(NamedTuple):
+    """Points [N, 3] with their true classes, or -1, and their predicted ones."""
+
+    xyz: np.ndarray
+    truth: np.ndarray
+    predicted: np.ndarray
+
+
 class Report(Protocol):
-    """The scores of an evaluation. The last line of its `str` sums them up."""
+    """The scores of an evaluation. The last line of its `str` sums them up.
+
+    Attributes:
+      totals: all that the scores are worked out from, as sums over the samples. With several
+        processes, the loop adds up theirs.
+    """
+
+    totals: dict[str, np.ndarray]
 
     def record(self) -> dict[str, Any]:
         """Returns the entries for `metrics.jsonl`."""
@@ -71,14 +86,21 @@ class Task(abc.ABC):
 
     @abc.abstractmethod
     def score(self, results: Iterable[tuple[Sample, Any]]) -> Report:
-        """Scores each sample's arrays from `predict`, on the host. Padding follows its points."""
+        """Scores each sample's arrays from `predict`, on the host. Padding follows its points.
+
+        Each process scores its own samples, which may be none.
+        """
+
+    def view(self, sample: Sample, arrays: Any) -> View | None:
+        """Returns what the run's top views show of a result, if its points have classes."""
+        return None
 
     def check(self, batches: Batches) -> None:  # noqa: B027
         """Raises, on the host, for training batches that `loss` cannot take."""
 
     def description(self) -> dict[str, Any]:
-        """Returns the entries for `run.json`."""
-        return {"task": type(self).__name__}
+        """Returns its entries in `run.json`. A run resumes only with the same ones."""
+        return {"name": type(self).__name__}
 
 
 def global_mean(values: jax.Array, mask: jax.Array, axis_name: Hashable | None) -> jax.Array:

@@ -11,6 +11,7 @@ from flax.typing import Dtype
 
 from jaxsparse import ops
 from jaxsparse.errors import SparseError
+from jaxsparse.models.arguments import remembered
 from jaxsparse.models.flow.layers import FlowBackbone, FlowParts, ForegroundHead, Refiner
 from jaxsparse.models.flow.matching import Cloud, EgoMotion, drawn_rows, ego_motion, soft_flow
 from jaxsparse.tensor import Fault, SparseTensor, Tensor, TensorField
@@ -60,6 +61,7 @@ class SceneFlow(nnx.Module):
       dtype: the type that the backbone computes in. Matches and flows stay float32.
     """
 
+    @remembered
     def __init__(
         self,
         *,

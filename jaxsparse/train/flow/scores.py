@@ -1,6 +1,5 @@
 """The scores of scene flow, beside those of two baselines."""
 
-import collections
 from typing import Any
 
 import numpy as np
@@ -37,47 +36,52 @@ class FlowScores:
     """Flow errors pooled over the points whose flow is known, and ego errors over the pairs."""
 
     def __init__(self) -> None:
-        self.points = 0
-        self._sums: dict[str, np.ndarray] = collections.defaultdict(lambda: np.zeros(len(METRICS)))
-        self._motions: list[tuple[float, float]] = []
-        self._foreground = np.zeros(2, np.int64)  # The intersection and the union.
+        self.totals: dict[str, np.ndarray] = {}
+
+    @property
+    def points(self) -> int:
+        return int(self.totals.get("points", 0))
 
     def add(self, truth: np.ndarray, **flows: np.ndarray) -> None:
         """Scores a pair's flows [N, 3]: `model`, `zero`, `nearest` and perhaps `unrigid`."""
         known = np.isfinite(truth).all(axis=1)
-        self.points += int(known.sum())
+        self._count("points", known.sum())
         for method, flow in flows.items():
-            self._sums[method] += flow_errors(flow[known], truth[known]).sum(axis=0)
+            self._count(method, flow_errors(flow[known], truth[known]).sum(axis=0))
 
     def add_motion(self, motion: np.ndarray, truth: np.ndarray) -> None:
-        self._motions.append(motion_errors(motion, truth))
+        self._count("motion", [*motion_errors(motion, truth), 1])
 
     def add_foreground(self, found: np.ndarray, labels: np.ndarray) -> None:
         found, true = found & (labels >= 0), labels == 1
-        self._foreground += (found & true).sum(), (found | true).sum()
+        self._count("foreground", [(found & true).sum(), (found | true).sum()])
 
     def of(self, method: str = "model") -> dict[str, float]:
         """Returns the `METRICS` of a method: metres, then three fractions."""
         if not self.points:
             raise SparseError("no point of the validation pairs has a known flow")
-        return dict(zip(METRICS, (self._sums[method] / self.points).tolist(), strict=True))
+        return dict(zip(METRICS, (self.totals[method] / self.points).tolist(), strict=True))
 
     def record(self) -> dict[str, Any]:
         """Returns the model's scores by name, and the others' with the method as a prefix."""
         entries = self.of()
-        for method in self._sums:
-            if method != "model":
+        for method in _NAMES:
+            if method != "model" and method in self.totals:
                 entries |= {f"{method}_{name}": value for name, value in self.of(method).items()}
-        if self._motions:
-            entries["rte"], entries["rre"] = np.mean(self._motions, axis=0).tolist()
-        if self._foreground[1]:
-            entries["foreground_iou"] = float(self._foreground[0] / self._foreground[1])
+        if (motion := self.totals.get("motion")) is not None:
+            entries["rte"], entries["rre"] = (motion[:2] / motion[2]).tolist()
+        both, either = self.totals.get("foreground", (0, 0))
+        if either:
+            entries["foreground_iou"] = float(both / either)
         return entries
+
+    def _count(self, name: str, values: Any) -> None:
+        self.totals[name] = self.totals.get(name, 0) + np.asarray(values)
 
     def __str__(self) -> str:
         entries = self.record()
         lines = [f"{'':22} {'EPE3D':>9} {'Acc3DS':>8} {'Acc3DR':>8} {'Outliers':>8}"]
-        for method in filter(self._sums.__contains__, _NAMES):
+        for method in filter(self.totals.__contains__, _NAMES):
             error, *shares = self.of(method).values()
             lines.append(
                 f"{_NAMES[method]:22} {error:7.3f} m" + "".join(f"{s:9.1%}" for s in shares)

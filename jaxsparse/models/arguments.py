@@ -1,0 +1,28 @@
+"""Lets a network remember how it was made, so that a run can make it again."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Concatenate, ParamSpec, TypeVar
+
+Model, Arguments = TypeVar("Model"), ParamSpec("Arguments")
+
+
+def remembered(
+    init: Callable[Concatenate[Model, Arguments], None],
+) -> Callable[Concatenate[Model, Arguments], None]:
+    """Makes an `__init__` keep its arguments, less `rngs`, as the pairs `_arguments`."""
+
+    @functools.wraps(init)
+    def wrapper(self: Model, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> None:
+        init(self, *args, **kwargs)
+        bound = inspect.signature(init).bind(self, *args, **kwargs)
+        bound.apply_defaults()  # A later release may have other defaults.
+        _, *positional = zip(bound.arguments, bound.args, strict=False)
+        self._arguments = tuple(  # type: ignore[attr-defined]
+            (name, tuple(value) if isinstance(value, list) else value)
+            for name, value in (*positional, *bound.kwargs.items())
+            if name != "rngs"
+        )
+
+    return wrapper

@@ -1,0 +1,156 @@
+"""A run's checkpoints: `checkpoints/STEP/`, with `checkpoint.json` and Orbax's `arrays/`.
+
+One process writes them. A checkpoint gets its name only once all of it is on the disk, and loses
+it before it is deleted.
+"""
+
+import contextlib
+import shutil
+import warnings
+import zlib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxsparse import processes
+from jaxsparse.errors import SparseError
+from jaxsparse.train import storage
+from jaxsparse.train.arrays import Named
+
+_KEPT = 2
+
+
+class Checkpoint(NamedTuple):
+    """The state after a step.
+
+    Attributes:
+      step: the updates so far.
+      arrays: those of the "model" and of the "optimizer".
+      record: everything else, as JSON.
+    """
+
+    step: int
+    arrays: dict[str, Named]
+    record: dict[str, Any]
+
+
+def steps(run: Path) -> list[int]:
+    """Returns the steps that have a checkpoint, in order."""
+    names = (path.name for path in (run / "checkpoints").glob("*"))
+    return sorted(int(name) for name in names if name.isascii() and name.isdigit())
+
+
+def save(run: Path, checkpoint: Checkpoint) -> None:
+    """Adds a checkpoint, then deletes all but the last two. If it fails, the others stay."""
+    step, arrays, record = checkpoint
+    target = _folder(run, step)
+    partial = target.with_suffix(storage.PARTIAL)
+    try:
+        _delete_partial(run)
+        partial.mkdir(parents=True)
+        with _orbax() as orbax:
+            orbax.save(partial.absolute() / "arrays", _not_empty(arrays))
+        contents = {"step": step, "checksum": checksum(arrays), "empty": _empty(arrays)}
+        storage.write_record(partial / "checkpoint.json", contents | record)
+        for path in (*partial.rglob("*"), partial):
+            storage.sync(path)
+        partial.rename(target)
+        storage.sync(target.parent)
+        for old in (_folder(run, step) for step in steps(run)[:-_KEPT]):
+            old.rename(old.with_suffix(storage.PARTIAL))
+    except Exception as error:  # TensorStore reports a full disk as a ValueError.
+        kept = f"step {steps(run)[-1]}" if steps(run) else "the start"
+        raise SparseError(
+            f"cannot save step {step} in {run}: {_brief(error)}. Mend that, and resume from {kept}."
+        ) from error
+    finally:
+        _delete_partial(run)
+
+
+def load(run: Path, step: int) -> Checkpoint:
+    folder = _folder(run, step)
+    record = storage.read_record(folder / "checkpoint.json")
+    try:
+        with _orbax() as orbax:
+            stored = orbax.restore(folder.absolute() / "arrays")
+        arrays = {
+            part: {name: np.asarray(array) for name, array in stored.get(part, {}).items()}
+            | {name: np.zeros(*kind) for name, kind in empty.items()}
+            for part, empty in record.pop("empty").items()
+        }
+        whole = (record.pop("step"), record.pop("checksum")) == (step, checksum(arrays))
+    except MemoryError:
+        raise
+    except Exception as error:
+        raise SparseError(f"{folder} is damaged: {_brief(error)}") from error
+    if not whole:
+        raise SparseError(f"{folder} is damaged: it does not match its checksum")
+    return Checkpoint(step, arrays, record)
+
+
+def load_last(run: Path) -> Checkpoint | None:
+    """Returns the last whole checkpoint, with a warning for each later one, or None for none."""
+    found = steps(run)
+    for step in reversed(found):
+        try:
+            return load(run, step)
+        except SparseError as error:
+            if step == found[0] or isinstance(error, storage.NewerFormatError):
+                raise
+            warnings.warn(f"{error}. Trying the checkpoint before it.", stacklevel=2)
+    return None
+
+
+def set_aside(run: Path, after: int) -> None:
+    """Renames the checkpoints that `load_last` has passed over, as the run will write theirs."""
+    for folder in (_folder(run, step) for step in steps(run) if step > after):
+        shutil.rmtree(folder.with_suffix(".damaged"), ignore_errors=True)
+        folder.rename(folder.with_suffix(".damaged"))
+
+
+def checksum(arrays: Mapping[str, Named]) -> int:
+    """Returns the CRC-32 of the arrays' bytes, in the order of their names."""
+    total = 0
+    for part in sorted(arrays):
+        for name in sorted(arrays[part]):
+            total = zlib.crc32(arrays[part][name].tobytes(), total)
+    return total
+
+
+def _folder(run: Path, step: int) -> Path:
+    return run / "checkpoints" / str(step)
+
+
+def _delete_partial(run: Path) -> None:
+    for path in (run / "checkpoints").glob(f"*{storage.PARTIAL}"):
+        shutil.rmtree(path, ignore_errors=True)
+
+
+def _not_empty(arrays: Mapping[str, Named]) -> dict[str, Named]:
+    return {part: {n: a for n, a in named.items() if a.size} for part, named in arrays.items()}
+
+
+def _empty(arrays: Mapping[str, Named]) -> dict[str, Any]:
+    """Orbax refuses arrays with no entries, so their shapes and types go into the record."""
+    return {
+        part: {name: (a.shape, a.dtype.name) for name, a in named.items() if not a.size}
+        for part, named in arrays.items()
+    }
+
+
+def _brief(error: BaseException) -> str:
+    return str(error).split(" [")[0].splitlines()[0] if str(error) else type(error).__name__
+
+
+@contextlib.contextmanager
+def _orbax() -> Iterator[Any]:
+    """Yields a checkpointer that waits for no other process."""
+    import orbax.checkpoint as ocp  # It takes seconds, which a run's first error should not.
+
+    own = processes.place()[0]
+    alone = ocp.options.MultiprocessingOptions(primary_host=own, active_processes={own})
+    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
+    with ocp.Checkpointer(handler, multiprocessing_options=alone) as checkpointer:
+        yield checkpointer

@@ -1,0 +1,57 @@
+"""Scoring a model on every sample of a data set."""
+
+import contextlib
+import operator
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import numpy as np
+from flax import nnx
+from jax.sharding import Mesh
+
+from jaxsparse import processes
+from jaxsparse.train.loader import Plans, evaluation_batches
+from jaxsparse.train.reporting import naming, progress_bar
+from jaxsparse.train.segmentation import default_task
+from jaxsparse.train.settings import Settings
+from jaxsparse.train.step import Trainer
+from jaxsparse.train.task import Report, Sample, Source, Task
+
+Results = list[tuple[Sample, Any]]
+
+
+def evaluate(
+    model: nnx.Module, dataset: Source, voxel_size: float, *, mesh: Mesh, task: Task | None = None
+) -> Any:
+    """Returns the task's scores on every sample. The arguments are those of `fit`."""
+    trainer = Trainer(model, None, mesh, task or default_task(dataset))
+    settings = Settings(steps=1, batch_size=mesh.size, voxel_size=voxel_size)
+    return score(trainer, dataset, settings, [], lambda results: None)
+
+
+def score(
+    trainer: Trainer,
+    dataset: Source,
+    settings: Settings,
+    plans: Plans,
+    after_batch: Callable[[Results], None],
+) -> Report:
+    """Each process scores its own samples, and all return the report of them all."""
+    stream = evaluation_batches(trainer.task, dataset, settings, trainer.mesh.size, plans)
+
+    def results() -> Iterator[tuple[Sample, Any]]:
+        for batches, samples, names in stream:
+            with naming(names, "evaluation"):
+                arrays = trainer.predict(*batches)
+            own = [(s, jax.tree.map(operator.itemgetter(i), arrays)) for i, s in enumerate(samples)]
+            yield from own
+            after_batch(own)
+            bar.update(len(names))
+
+    with contextlib.closing(stream), progress_bar(len(dataset), "evaluate", "sample") as bar:
+        report = trainer.task.score(results())
+    parts = processes.share(lambda: {name: x.tolist() for name, x in report.totals.items()})
+    for name in dict.fromkeys(name for part in parts for name in part):
+        report.totals[name] = np.sum([part[name] for part in parts if name in part], axis=0)
+    return report

@@ -1,0 +1,48 @@
+"""The PNG files of a run: its curves, a confusion matrix and top views."""
+
+import io
+import warnings
+from typing import Any
+
+from jaxsparse.train import storage
+from jaxsparse.train.evaluation import Results
+from jaxsparse.train.metrics import Scores
+from jaxsparse.train.run_folder import RunFolder
+from jaxsparse.train.task import Report, Task, View
+
+_VIEWS = 3
+
+
+class Pictures:
+    """Draws into a run's folder. With none, as in all processes but the first, it does nothing."""
+
+    def __init__(self, folder: RunFolder | None, task: Task) -> None:
+        self._folder, self._task = folder, task
+        self._views: list[View] = []
+
+    def collect(self, results: Results) -> None:
+        """Keeps the first few samples of an evaluation."""
+        for sample, arrays in results if self._folder else ():
+            if len(self._views) < _VIEWS and (view := self._task.view(sample, arrays)) is not None:
+                self._views.append(view)
+
+    def draw(self, report: Report | None) -> None:
+        """Draws the curves so far, and what the report of an evaluation has to show."""
+        views, self._views = self._views, []
+        if self._folder is None or not (records := self._folder.records()):
+            return
+        from jaxsparse.train import plots  # Matplotlib takes a while to import.
+
+        self._save("curves", plots.curves(records))
+        if isinstance(report, Scores):
+            self._save("confusion", plots.confusion(report))
+            if views:
+                self._save("top_views", plots.top_views(views, report.class_names))
+
+    def _save(self, name: str, figure: Any) -> None:
+        assert self._folder is not None
+        figure.savefig(png := io.BytesIO(), format="png")
+        try:
+            storage.replace_file(self._folder.path / f"{name}.png", png.getvalue())
+        except OSError as error:  # A picture is not worth a run.
+            warnings.warn(f"cannot write {name}.png: {error}", stacklevel=2)

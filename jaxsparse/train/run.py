@@ -1,0 +1,133 @@
+"""A run in progress: where it starts from, and what it keeps. Only process 0 writes."""
+
+import os
+import time
+from pathlib import Path
+from typing import Any
+
+from jaxsparse import processes
+from jaxsparse.data import CapacityPlan
+from jaxsparse.errors import SparseError
+from jaxsparse.train import checkpoints, storage
+from jaxsparse.train.board import Board
+from jaxsparse.train.checkpoints import Checkpoint
+from jaxsparse.train.description import require_same
+from jaxsparse.train.loader import Plans
+from jaxsparse.train.reporting import say
+from jaxsparse.train.run_folder import RunFolder, stored_description
+from jaxsparse.train.step import Trainer
+
+# With no `save_every`, checkpoints are at least so many seconds apart, and so many times as long as
+# the last one took.
+_LEAST_SECONDS, _SAVES_APART = 30, 50
+
+
+class Run:
+    """Call `open` in every process. The other methods are no collectives.
+
+    Attributes:
+      step: the updates that the trainer's state has had.
+      plans: those of the loaders of "training" and "evaluation".
+      folder: the folder, in process 0.
+    """
+
+    path: Path
+
+    def __init__(
+        self, trainer: Trainer, description: dict[str, Any], save_every: int | None
+    ) -> None:
+        self.trainer, self._description, self._save_every = trainer, description, save_every
+        self.step = self._saved = 0
+        self.plans: dict[str, Plans] = {"training": [], "evaluation": []}
+        self.folder: RunFolder | None = None
+        self._board: Board | None = None
+        self._due = 0.0
+
+    def open(self, out: str | os.PathLike[str] | None, resume: bool, tensorboard: bool) -> None:
+        """Claims the folder, and with `resume` gives the trainer its last whole checkpoint."""
+        path, step = processes.on_first(lambda: self._claim(out, resume))
+        self.path = Path(path)
+        processes.share(lambda: self._follow(step))
+        self._require_agreement()
+        processes.on_first(lambda: self._begin(tensorboard))
+        start = f"Resuming after step {step} in" if step else "Writing to"
+        nothing = "There is no checkpoint to resume, so this starts anew. " * (resume and not step)
+        say(f"{nothing}{start} {path}. The first step compiles, which takes a while.")
+
+    def close(self) -> None:
+        for part in (self._board, self.folder):
+            if part is not None:
+                part.close()
+
+    def log(self, **record: Any) -> None:
+        record = {"step": self.step} | record
+        for part in (self.folder, self._board):
+            if part is not None:
+                part.log(record)
+
+    def save_if_due(self) -> None:
+        self._due = self._due or time.monotonic() + _LEAST_SECONDS
+        every = self._save_every
+        if (self.step % every == 0) if every else (time.monotonic() >= self._due):
+            self.save()
+
+    def save(self) -> None:
+        """Writes a checkpoint, unless one has been tried at this step."""
+        if self.folder is None or self.step == self._saved:
+            return
+        self._saved, began = self.step, time.monotonic()
+        record = {
+            "run": self._description,
+            "samples_seen": self.step * self._description["settings"]["batch_size"],
+            "devices": self.trainer.mesh.size,
+            "plans": {name: [p.record() for p in plans] for name, plans in self._plans().items()},
+        }
+        self.folder.sync()
+        checkpoints.save(self.path, Checkpoint(self.step, self.trainer.arrays(), record))
+        now = time.monotonic()
+        self._due = now + max(_LEAST_SECONDS, _SAVES_APART * (now - began))
+
+    def _plans(self) -> dict[str, Plans]:
+        return self.plans | {"new_sites": self.trainer.plans}
+
+    def _claim(self, out: str | os.PathLike[str] | None, resume: bool) -> tuple[str, int]:
+        self.folder = RunFolder(out, resume)
+        path = self.folder.path
+        if (stored := stored_description(path)) is not None:
+            require_same(stored, self._description, f"the run in {path} is not this one")
+            self._description["devices"] = stored["devices"]  # A recipe may depend on them.
+            if (checkpoint := checkpoints.load_last(path)) is not None:
+                self._restore(checkpoint)
+        return str(path), self.step
+
+    def _follow(self, step: int) -> None:
+        if step == self.step:
+            return
+        if step not in checkpoints.steps(self.path):
+            raise SparseError(f"to resume, every process must be able to read {self.path}")
+        self._restore(checkpoints.load(self.path, step))
+
+    def _restore(self, checkpoint: Checkpoint) -> None:
+        if checkpoint.step > (steps := self._description["settings"]["steps"]):
+            raise SparseError(f"the run is at step {checkpoint.step}, past the {steps} asked for")
+        self.trainer.restore(checkpoint.arrays)
+        self.step = self._saved = checkpoint.step
+        if checkpoint.record["devices"] == self.trainer.mesh.size:  # Rows are those of one device.
+            for name, plans in self._plans().items():
+                plans[:] = map(CapacityPlan.from_record, checkpoint.record["plans"][name])
+
+    def _require_agreement(self) -> None:
+        if processes.place()[1] == 1:
+            return
+        own = self._description | {"values": checkpoints.checksum(self.trainer.arrays())}
+        own["steps"] = [own["settings"][name] for name in ("steps", "eval_every")]
+        first, *others = processes.share(lambda: own)
+        for index, other in enumerate(others, 1):
+            require_same(other, first, f"process {index} has another run than process 0")
+
+    def _begin(self, tensorboard: bool) -> None:
+        assert self.folder is not None
+        with storage.writing(f"to {self.path}"):
+            checkpoints.set_aside(self.path, after=self.step)
+        self.folder.begin(self._description, self.step)
+        self._board = Board(self.path, self.step) if tensorboard else None

@@ -1,0 +1,57 @@
+"""Putting off SIGTERM and Ctrl-C until a run has saved."""
+
+import contextlib
+import signal
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+from jaxsparse import processes
+
+
+class Stopped(Exception):
+    """Leaves the loop, in every process at the same step."""
+
+    def __init__(self, number: int) -> None:
+        super().__init__(signal.Signals(number).name)
+        self.number = number
+
+    def as_exit(self) -> BaseException:
+        """Returns what the signal would have brought about."""
+        return (
+            KeyboardInterrupt() if self.number == signal.SIGINT else SystemExit(128 + self.number)
+        )
+
+
+class Signals:
+    """Holds the number of the signal that has come, or 0."""
+
+    def __init__(self) -> None:
+        self.received = 0
+
+    @contextlib.contextmanager
+    def deferred(self) -> Iterator[None]:
+        """Takes note of both signals, if this is the main thread. A second Ctrl-C acts at once."""
+        on_main = threading.current_thread() is threading.main_thread()
+        numbers = (signal.SIGINT, signal.SIGTERM) if on_main else ()
+        previous = {number: signal.signal(number, self._note) for number in numbers}
+        try:
+            yield
+        finally:
+            for number, handler in previous.items():
+                signal.signal(number, signal.SIG_DFL if handler is None else handler)
+
+    def check(self) -> None:
+        """Raises `Stopped` if any process has had a signal."""
+        stop_for(processes.share(lambda: self.received))
+
+    def _note(self, number: int, frame: Any) -> None:
+        if number == self.received == signal.SIGINT:
+            raise KeyboardInterrupt
+        self.received = number
+
+
+def stop_for(numbers: list[int]) -> None:
+    """Raises `Stopped` if any of the processes' `Signals.received` is not 0."""
+    if any(numbers):
+        raise Stopped(max(numbers))

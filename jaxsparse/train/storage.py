@@ -1,0 +1,82 @@
+"""Versioned JSON files, and writes that survive a crash."""
+
+import contextlib
+import json
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from jaxsparse import __version__
+from jaxsparse.errors import SparseError
+
+FORMAT = 1  # Of the run folder and its checkpoints.
+PARTIAL = ".partial"  # Ends the name of whatever is not yet whole, or no longer.
+
+
+class NewerFormatError(SparseError):
+    """A later release has written the file."""
+
+
+def as_json(value: Any) -> Any:
+    """Returns a value as a file would give it back. What JSON cannot hold leaves its name."""
+
+    def plain(x: Any) -> Any:
+        return x.tolist() if hasattr(x, "tolist") else getattr(x, "__name__", type(x).__name__)
+
+    return json.loads(json.dumps(value, default=plain))
+
+
+def write_record(path: Path, record: Mapping[str, Any]) -> None:
+    header = {"format": FORMAT, "jaxsparse": __version__}
+    replace_file(path, (json.dumps({**header, **record}, indent=2) + "\n").encode())
+
+
+def read_record(path: Path) -> dict[str, Any]:
+    """Returns what `write_record` was given."""
+    try:
+        record = json.loads(path.read_bytes())
+    except OSError as error:
+        raise SparseError(f"cannot read {path}: {error.strerror}") from None
+    except ValueError as error:
+        raise SparseError(f"{path} is damaged: {error}") from None
+    if not isinstance(record, dict) or not isinstance(record.get("format"), int):
+        raise SparseError(f"{path} has no format version, so jaxsparse did not write it")
+    version, writer = record.pop("format"), record.pop("jaxsparse", "unknown")
+    if version > FORMAT:
+        raise NewerFormatError(
+            f"{path} has format {version}, from jaxsparse {writer}. This is {__version__}, which "
+            f"reads up to format {FORMAT}: upgrade it."
+        )
+    return record
+
+
+def replace_file(path: Path, data: bytes) -> None:
+    """Leaves the old file or the new one, whatever happens."""
+    partial = path.with_name(f".{path.name}{PARTIAL}")
+    try:
+        partial.write_bytes(data)
+        sync(partial)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def sync(path: Path) -> None:
+    """Waits until a file, or a folder's list of names, is on the disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        # Some file systems cannot sync a folder.
+        with contextlib.suppress(*[OSError] * path.is_dir()):
+            os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+@contextlib.contextmanager
+def writing(what: str) -> Iterator[None]:
+    """Turns a failure of the disk into an error that says what was being written."""
+    try:
+        yield
+    except OSError as error:
+        raise SparseError(f"cannot write {what}: {error}") from None

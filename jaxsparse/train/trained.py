@@ -1,0 +1,58 @@
+"""Opening a run, to use its model."""
+
+import os
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from flax import nnx
+
+from jaxsparse.data import Schema
+from jaxsparse.errors import SparseError
+from jaxsparse.models import catalogue
+from jaxsparse.train import checkpoints
+from jaxsparse.train.arrays import from_host
+from jaxsparse.train.settings import Settings
+
+
+class TrainedRun(NamedTuple):
+    """What `load_run` returns.
+
+    Attributes:
+      model: in evaluation mode.
+      step: of its checkpoint. It is below `settings.steps` if the run has not ended.
+      settings: those that it was trained with.
+      task: the task's `description()`: its `name`, and any `class_names`.
+      schema: how a file becomes the model's input, if the training set said so.
+    """
+
+    model: Any
+    step: int
+    settings: Settings
+    task: dict[str, Any]
+    schema: Schema | None
+
+
+def load_run(path: str | os.PathLike[str], model: nnx.Module | None = None) -> TrainedRun:
+    """Returns a run's model with the values of its last whole checkpoint.
+
+    Args:
+      path: the run's folder. It is only read, so the run may still be going on.
+      model: gets the values, in place. The networks of `js.models` need none.
+    """
+    path = Path(path)
+    if not path.is_dir():
+        raise SparseError(f"there is no run folder {path}")
+    if (checkpoint := checkpoints.load_last(path)) is None:
+        if (path / "run.json").is_file():
+            raise SparseError(f"the run {path} has no checkpoint yet")
+        raise SparseError(f"{path} is no run folder: it has no run.json and no checkpoints/")
+    run = checkpoint.record["run"]
+    try:
+        model = catalogue.build(run["model"]) if model is None else model
+        nnx.update(model, from_host(nnx.state(model), checkpoint.arrays["model"], "model"))
+    except SparseError as error:
+        raise SparseError(f"cannot open the run {path}: {error}") from None
+    model.eval()
+    schema = run["schema"] and Schema.from_record(run["schema"])
+    settings = Settings.from_record(run["settings"])
+    return TrainedRun(model, checkpoint.step, settings, run["task"], schema)
