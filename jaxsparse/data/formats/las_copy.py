@@ -5,6 +5,7 @@ laspy would write the header and its records anew, so they are copied as bytes.
 
 import dataclasses
 import shutil
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -16,6 +17,9 @@ from jaxsparse.data.formats.blocks import copy_bytes
 from jaxsparse.data.formats.columns import label_place
 from jaxsparse.data.formats.splicing import check_count, whole_range
 from jaxsparse.errors import SparseError
+
+_LAYERED_WAVEFORMS = (9, 10)  # Point formats.
+_WAVEFORM_BYTES = 29
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,11 +49,34 @@ def copy(source: Path, target: BinaryIO, labels: np.ndarray) -> None:
             shutil.copyfileobj(raw, target)
         elif header.are_points_compressed:
             laz_copy.copy(raw, target, header, blocks)
+            if header.point_format.id in _LAYERED_WAVEFORMS:
+                _check_waveforms(source, target)
         else:
             copy_bytes(raw, target, header.offset_to_point_data)
             target.writelines(block.tobytes() for block in blocks)
             raw.seek(target.tell())
             shutil.copyfileobj(raw, target)
+
+
+def _check_waveforms(source: Path, target: BinaryIO) -> None:
+    """lazrs 0.8 garbles the waveform fields of points from several scanner channels."""
+
+    def checksum(file: BinaryIO) -> int:
+        file.seek(0)
+        reader, result = las.open_reader(file), 0
+        first = reader.header.point_format.dtype().fields["wavepacket_index"][1]
+        for block in las.records(reader, file):
+            rows = block.view(np.uint8).reshape(len(block), -1)
+            result = zlib.crc32(rows[:, first : first + _WAVEFORM_BYTES].tobytes(), result)
+        return result
+
+    target.flush()
+    with source.open("rb") as file:
+        if checksum(file) != checksum(target):
+            raise SparseError(
+                "lazrs cannot compress its waveform fields without changing them; convert the "
+                "file to LAS with laszip"
+            )
 
 
 def _place(point_format: Any) -> _Place:

@@ -41,7 +41,9 @@ def copy(source: BinaryIO, target: BinaryIO, header: Any, blocks: Iterator[np.nd
     try:
         _compress(target, vlr, blocks, [points for points, _ in before if points])
     except lazrs.LazrsError as error:  # It hides the cause's type.
-        raise OSError(f"the compressed points could not be written ({error})") from None
+        raise OSError(
+            f"the compressed points could not be written; is the disk full? ({error})"
+        ) from None
     tail, shift = _copy_tail(source, target, header)
     if copc:
         moved = _moves(start + 8, before, _chunks(target, start, vlr.record_data()))

@@ -17,7 +17,7 @@ from jaxsparse.data.formats.blocks import read_records
 from jaxsparse.data.formats.columns import Block
 from jaxsparse.data.formats.fields import Fields, records
 from jaxsparse.data.formats.optional import needed
-from jaxsparse.data.formats.ply_header import Element, Header, Property, read_header
+from jaxsparse.data.formats.ply_header import Header, read_header
 from jaxsparse.data.formats.rows import Rows, counted, read_rows
 from jaxsparse.errors import SparseError
 
@@ -94,9 +94,9 @@ def _binary(path: Path, header: Header) -> dict[str, np.ndarray]:
         raise SparseError(f"the file is cut short or damaged ({error})") from None
 
 
-def _values(element: Element, array: np.ndarray, field: Property) -> np.ndarray:
+def _values(array: np.ndarray, place: int) -> np.ndarray:
     """Finds a property by its place, as plyfile has other names for those that are not ASCII."""
-    return np.asarray(array[(array.dtype.names or ())[element.properties.index(field)]])
+    return np.asarray(array[(array.dtype.names or ())[place]])
 
 
 def _vertices(path: Path, header: Header, arrays: dict[str, np.ndarray]) -> Iterator[Block]:
@@ -107,7 +107,7 @@ def _vertices(path: Path, header: Header, arrays: dict[str, np.ndarray]) -> Iter
             yield list(zip(names, rows.table(len(names), exact=not vertex.lists).T, strict=True))
         return
     for array in _unmapped(path, arrays["vertex"]):
-        yield [(field.name, _values(vertex, array, field)) for field in vertex.scalars]
+        yield [(f.name, _values(array, i)) for i, f in enumerate(vertex.properties) if not f.item]
 
 
 def _unmapped(path: Path, array: np.ndarray) -> Iterator[np.ndarray]:
@@ -132,7 +132,7 @@ def _faces(
             raise SparseError(f"in an ASCII file, {field.name} must be a face's first list")
         rows = Rows.joined(ascii_rows(path, header, "face"))
         return polygons.parse(rows, face.properties.index(field))
-    faces = _values(face, arrays["face"], field)
+    faces = _values(arrays["face"], face.properties.index(field))
     if faces.ndim == 2:
         return np.full(len(faces), faces.shape[1]), faces.reshape(-1)
     return np.fromiter(map(len, faces), np.int64, len(faces)), np.concatenate(list(faces))

@@ -121,8 +121,8 @@ def read_rows(
     path: Path, start: int = 0, first_line: int = 1, blank: str | None = None
 ) -> Iterator[Rows]:
     """Yields the rows of a file from byte `start` on, in one block or more."""
-    with path.open(encoding="utf-8-sig", errors="replace") as file:
-        file.buffer.seek(start)
+    with path.open("rb") as raw, io.TextIOWrapper(raw, "utf-8-sig", "replace") as file:
+        raw.seek(start)
         while True:
             text = file.read(_BLOCK_CHARACTERS) + file.readline()
             yield Rows.of(text, first_line, blank)

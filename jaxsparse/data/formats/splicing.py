@@ -2,9 +2,10 @@
 
 import codecs
 import dataclasses
+import io
 import itertools
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
@@ -98,12 +99,12 @@ def splice_lines(
 
     `changes` maps a line's number to text for a slot of that line, or for a line above it.
     """
-    with path.open(encoding="utf-8", errors="surrogateescape", newline="") as file:
-        file.buffer.seek(start)
-        if file.buffer.read(3) == codecs.BOM_UTF8:
+    with path.open("rb") as raw, io.TextIOWrapper(raw, "utf-8", "surrogateescape", "") as file:
+        raw.seek(start)
+        if raw.read(3) == codecs.BOM_UTF8:
             target.write(codecs.BOM_UTF8)
         else:
-            file.buffer.seek(start)
+            raw.seek(start)
         at, done = first_line, 0
         for rows in points:
             ids, done = labels[done : done + len(rows)].tolist(), done + len(rows)
@@ -118,7 +119,9 @@ def splice_lines(
             at += len(lines)
 
 
-def _fill(lines: list[str], at: int, numbers: list[int], slot: Slot, values: list) -> None:
+def _fill(
+    lines: list[str], at: int, numbers: list[int], slot: Slot, values: Sequence[object]
+) -> None:
     match, lead = slot.pattern().match, (slot.separator or " ") if slot.new else ""
     for number, value in zip(numbers, values, strict=True):
         line = lines[number - at]

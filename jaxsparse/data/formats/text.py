@@ -2,7 +2,8 @@
 
 import csv
 import dataclasses
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
@@ -146,11 +147,14 @@ def _are_words(cells: list[str]) -> bool:
 
 def _plain(rows: Rows, separator: str | None, width: int, kept: list[int]) -> Rows:
     """Returns the kept cells between unit separators, without quotes, and with NaN in the gaps."""
-    lines = rows.lines if separator else (" ".join(line.split()) for line in rows.lines)
+    lines: Iterable[str] = (
+        rows.lines if separator else (" ".join(line.split()) for line in rows.lines)
+    )
+    lines = itertools.chain(lines, [""])  # A quote left open on the last row runs into this.
     reader = csv.reader(lines, delimiter=separator or " ", skipinitialspace=True)
     plain: list[str] = []
     try:
-        for row in reader:
+        for row in itertools.islice(reader, len(rows)):
             if reader.line_num != len(plain) + 1:
                 raise rows.error(len(plain), "a quote opens here and does not close on this line")
             if len(row) < width or any(map(str.strip, row[width:])):

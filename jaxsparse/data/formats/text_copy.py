@@ -29,9 +29,9 @@ def copy(source: Path, target: BinaryIO, labels: np.ndarray) -> None:
 
 def _header(table: text.Table, source: Path) -> str:
     """Names the columns as `write` does. Those of words, which are not read, are `text_0`..."""
-    features, words = itertools.count(), itertools.count()
+    kept, features, words = set(table.kept), itertools.count(), itertools.count()
     names = [
-        f"feature_{next(features)}" if column in table.kept else f"text_{next(words)}"
+        f"feature_{next(features)}" if column in kept else f"text_{next(words)}"
         for column in range(3, len(table.names))
     ]
     mark = "" if source.suffix.lower() == ".csv" else "# "

@@ -12,12 +12,56 @@ from tests.data.formats import samples
 from tests.helpers import run_python
 
 
+@pytest.mark.usefixtures("any_blocks")
 @pytest.mark.parametrize("name", samples.FILES)
 def test_every_format_gives_the_same_cloud(write, name):
     path = write(name.upper(), samples.content(name))
     assert path.suffix.lower() in SUFFIXES
     samples.assert_is_the_sample(read(str(path)))
     assert read(path, labels=False).labels is None
+
+
+@pytest.mark.parametrize("name", samples.FILES)
+def test_fields_are_chosen_by_name_and_keep_the_files_order(write, name):
+    path = write(name, samples.content(name))
+    cloud = read(path, fields=["blue", "absent", "intensity", "label"])
+    assert cloud.feature_names == ("intensity", "blue")
+    assert cloud.features.T.tolist() == [samples.FEATURES[name] for name in cloud.feature_names]
+    assert cloud.labels.tolist() == samples.LABELS
+    assert read(path, fields=()).features is None
+
+
+def test_the_chosen_fields_decide_the_type(write):
+    path = write("a.las", samples.content("new.las"))
+    assert read(path, fields={"red"}).features.dtype == np.float32
+    assert read(path, fields={"red", "gps_time"}).features.dtype == np.float64
+    with pytest.raises(SparseError, match=r"such as \['red'\]"):
+        read(path, fields="red")
+
+
+def test_features_without_names_are_all_kept_or_none(write):
+    path = write("a.xyz", "1 2 3 4 5\n")
+    assert read(path, fields=["red"]).features.tolist() == [[4, 5]]
+    assert read(path, fields=[]).features is None
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.csv", "x,y,z,label,class\n1,2,3,oak,4\n"),
+        ("a.txt", "x;y;z;label;class\n1,0;2,0;3,0;0.5;4\n"),
+        ("a.pcd", "FIELDS x y z label class\nPOINTS 1\nDATA ascii\n1 2 3 0.5 4\n"),
+        ("a.npz", samples.npz(xyz=[[1, 2, 3]], label=[1, 2], feature=[4])),
+        ("a.npz", samples.npz(xyz=[[1, 2, 3]], label=np.eye(1)[0] / 2, feature=[4])),
+    ],
+    ids=["words", "another decimal mark", "a fraction", "too many", "an array of fractions"],
+)
+def test_a_broken_label_field_matters_only_if_it_is_used(write, refused, name, content):
+    refused(name, content, "")
+    for labels in (False, write("a.labels", "9")):
+        cloud = read(write(name, content), labels=labels)
+        assert (cloud.xyz.tolist(), cloud.features.tolist()) == ([[1, 2, 3]], [[4]])
+    assert cloud.labels.tolist() == [9]
 
 
 def test_what_is_no_cloud_file_is_refused(tmp_path, refused):
@@ -68,8 +112,9 @@ def test_fields_get_standard_names(write):
     )
 
 
+@pytest.mark.usefixtures("any_blocks")
 def test_one_label_field_is_chosen_and_keeps_its_ids(write, refused):
-    cloud = read(write("a.txt", "x y z class Label\n0 0 0 1 4294967295\n0 0 0 2 nan\n"))
-    assert cloud.labels.tolist() == [4294967295, -1]
+    cloud = read(write("a.txt", "x y z class Label\n0 0 0 2 nan\n0 0 0 1 4294967295\n"))
+    assert cloud.labels.tolist() == [-1, 4294967295]
     assert cloud.feature_names == ("class",)
     refused("a.txt", "x y z label\n0 0 0 1\n0 0 0 2.5\n", "holds 2.5 for point 2")

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from jaxsparse.data.formats import read, read_mesh
+from tests.data.formats.peers import assert_only_classes_differ, assert_only_labels_differ
 
 
 def folder(name):
@@ -48,6 +49,16 @@ def test_one_cloud_in_two_formats_has_the_same_features(first, second):
     columns = [b.feature_names.index(name) for name in a.feature_names]
     np.testing.assert_allclose(a.features, b.features[:, columns], 1e-9)
     np.testing.assert_array_equal(a.labels, b.labels)
+
+
+@pytest.mark.parametrize("name", ["formats", "airborne"])
+def test_every_file_takes_labels(relabel, name):
+    for file in json.loads((folder(name) / "expected.json").read_text()):
+        target = relabel(source := folder(name) / file)
+        if source.suffix in (".las", ".laz"):
+            assert_only_classes_differ(source, target, read(target).labels)
+        elif source.suffix == ".ply":
+            assert_only_labels_differ(source, target, read(target).labels)
 
 
 def test_the_platonic_solids_are_closed_surfaces():

@@ -38,6 +38,7 @@ SPELLINGS = {
 
 
 @pytest.mark.parametrize("spelling", SPELLINGS)
+@pytest.mark.usefixtures("any_blocks")
 def test_other_spellings_give_the_same_cloud(write, spelling):
     cloud = read(write("a.csv", SPELLINGS[spelling]))
     samples.assert_is_the_sample(cloud)
@@ -53,6 +54,7 @@ def test_without_a_header_the_first_columns_are_xyz(write, separator, title):
     assert cloud.labels is None
 
 
+@pytest.mark.usefixtures("any_blocks")
 def test_pts_names_its_columns_and_may_hold_several_scans(write):
     cloud = read(write("a.pts", "1\n1 2 3 -900 5 6 7\n0\n2\n2 2 3 4 5 6 7\n3 2 3 4 5 6 7\n"))
     assert cloud.xyz[:, 0].tolist() == [1, 2, 3]
@@ -73,13 +75,20 @@ def test_a_file_may_have_no_points(write, content):
     assert read(write("a.txt", content)).xyz.shape == (0, 3)
 
 
+@pytest.mark.usefixtures("any_blocks")
+def test_a_later_row_may_show_that_commas_mark_decimals(write):
+    cloud = read(write("a.csv", "x;y;z\n1,234;2;3\n1,5;2;3\n"))
+    assert cloud.xyz[:, 0].tolist() == [1.234, 1.5]
+
+
 def test_a_long_file_keeps_its_order_and_its_line_numbers(write, refused):
-    rows = [f"{n} 0 1\n" for n in range(60_000)]
-    np.testing.assert_array_equal(read(write("a.xyz", "".join(rows))).xyz[:, 0], range(60_000))
-    rows[55_000] = "\n1 0 l\n"
-    refused("a.xyz", "".join(rows), "line 55002: 'l' is not a number")
+    rows = [f"{n} 0 1\n" for n in range(120_000)]
+    np.testing.assert_array_equal(read(write("a.xyz", "".join(rows))).xyz[:, 0], range(120_000))
+    rows[115_000] = "\n1 0 l\n"
+    refused("a.xyz", "".join(rows), "line 115002: 'l' is not a number")
 
 
+@pytest.mark.usefixtures("any_blocks")
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
