@@ -1,19 +1,39 @@
-"""The commands behind `python -m jaxsparse`."""
+"""The commands behind `jaxsparse` and `python -m jaxsparse`."""
 
 import argparse
+import sys
 from collections.abc import Sequence
 
 from jaxsparse import __version__
-from jaxsparse.cli import doctor
+from jaxsparse.cli import doctor, labelling
+from jaxsparse.cli.messages import plain_warnings
+from jaxsparse.errors import BackendError, SparseError
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs a command and returns its exit status."""
-    parser = argparse.ArgumentParser(prog="python -m jaxsparse")
+    parser = argparse.ArgumentParser(prog="jaxsparse")
     parser.add_argument("--version", action="version", version=f"jaxsparse {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    checks = commands.add_parser("doctor", help=doctor.__doc__)
+
+    def command(name: str, summary: str | None) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=summary, description=summary)
+
+    labelling.add_predict(command("predict", "Label every point of files with a trained run."))
+    labelling.add_evaluate(command("evaluate", "Print a run's IoU per class on labelled files."))
+    checks = command("doctor", doctor.__doc__)
     checks.add_argument("--gpu", action="store_true", help="fail unless a GPU was checked")
-    checks.set_defaults(run=lambda args: doctor.run(args.gpu))
+    checks.set_defaults(command=lambda args: doctor.run(args.gpu))
     args = parser.parse_args(argv)
-    return int(args.run(args))
+    try:
+        with plain_warnings():
+            return int(args.command(args))
+    except (SparseError, BackendError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+    except MemoryError as error:
+        print(f"error: out of memory. {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("interrupted", file=sys.stderr)
+        return 130

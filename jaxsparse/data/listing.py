@@ -12,6 +12,7 @@ Name = TypeVar("Name", str, Path)
 _TRAIN_FOLDERS, _TEST_FOLDERS = ("train", "training"), ("test", "testing")
 _VAL_FOLDERS = ("val", "valid", "validation")
 _NOTES = ("readme", "license", "licence", "notes")
+_KITTI_NOTES = ("poses.txt", "calib.txt", "times.txt")
 
 
 def existing_folder(root: str | os.PathLike[str]) -> Path:
@@ -36,7 +37,7 @@ def files_under(root: Path) -> list[Path]:
 def cloud_files(root: Path) -> list[Path]:
     """Returns those of `files_under` with the suffix of a cloud, less a README and its like."""
     clouds = (file for file in files_under(root) if file.suffix.lower() in SUFFIXES)
-    return [file for file in clouds if file.stem.lower() not in _NOTES]
+    return [f for f in clouds if f.stem.lower() not in _NOTES and f.name not in _KITTI_NOTES]
 
 
 def hold_out(names: Iterable[Name]) -> set[Name]:
@@ -73,6 +74,12 @@ def split_files(
             "left; some must validate, and some train"
         )
     return sorted(train), sorted(held)
+
+
+def some(things: Iterable[object], most: int = 5) -> str:
+    """Lists the first few, for a message."""
+    names = [str(thing) for thing in things]
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if names[most:] else "")
 
 
 def _matches(path: Path, pattern: str) -> bool:

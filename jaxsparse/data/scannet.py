@@ -82,10 +82,6 @@ class ScanNet(Dataset):
         """Returns the files under a folder that have the name of a ScanNet scene."""
         return [file for file in files_under(existing_folder(root)) if is_scene(file)]
 
-    @staticmethod
-    def is_in(root: str | os.PathLike[str]) -> bool:
-        return bool(ScanNet.scans_in(root))
-
     def __len__(self) -> int:
         return len(self.files)
 

@@ -1,10 +1,11 @@
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import jaxsparse as js
-from jaxsparse.data import LabelledClouds
+from jaxsparse.data import LabelledClouds, folder
 from jaxsparse.data.listing import split_files
 from tests.data.files import write_ply
 from tests.helpers import assert_close
@@ -26,7 +27,7 @@ def test_classes_and_inputs_are_found_and_the_last_fifth_is_held_out(tmp_path, r
     (tmp_path / "._0.ply").write_text("a Mac's notes")
     (tmp_path / "README.txt").write_text("Tiles of the valley")
     (tmp_path / "b/loop").symlink_to(tmp_path)
-    train_set, val_set = LabelledClouds.split(tmp_path, ignore=[7])
+    train_set, val_set = LabelledClouds.split(tmp_path, 0.1, ignore=[7])
 
     assert ([file.name for file in val_set.files], len(train_set)) == (["8.PLY", "9.PLY"], 8)
     assert train_set.class_names == val_set.class_names == ("2", "6", "64")
@@ -69,7 +70,7 @@ def test_a_scan_in_two_formats_stays_on_one_side():
 def test_clouds_with_no_field_give_the_height_alone(tmp_path, rng):
     for name in "ab":
         write_ply(tmp_path / f"{name}.ply", rng.random((4, 3)), label=np.int32([0, 1, 0, 1]))
-    train_set, _ = LabelledClouds.split(tmp_path)
+    train_set, _ = LabelledClouds.split(tmp_path, 0.1)
     assert train_set.inputs(train_set[0]).shape == (4, train_set.in_features) == (4, 1)
 
 
@@ -79,12 +80,79 @@ def test_clouds_with_no_field_give_the_height_alone(tmp_path, rng):
         (lambda path, rng: None, "holds 1 point cloud files"),
         (lambda path, rng: tile(path, rng, [2]), "have 1 classes"),
         (lambda path, rng: write_ply(path, np.eye(3)), r"b\.ply has no labels"),
-        (lambda path, rng: write_ply(path, np.full((1, 3), np.nan)), r"b\.ply has no finite point"),
-        (lambda path, rng: tile(path, rng, red=np.full(30, np.inf)), r"b\.ply has a value of red"),
+        (lambda path, rng: path.write_text("ply"), r"b\.ply: .* move it out"),
+        (lambda path, rng: tile(path, rng, red=np.full(30, np.inf)), r"b\.ply: its red is not fin"),
     ],
 )
 def test_a_folder_that_cannot_train_says_why(tmp_path, rng, write, message):
     tile(tmp_path / "a.ply", rng, [2])
     write(tmp_path / "b.ply", rng)
     with pytest.raises(js.SparseError, match=message):
-        LabelledClouds.split(tmp_path)
+        LabelledClouds.split(tmp_path, 0.1)
+
+
+def test_what_is_left_out_or_looks_wrong_is_named(tmp_path, rng):
+    tile(tmp_path / "a.ply", rng, (2, 6), nir=np.arange(30.0))
+    tile(tmp_path / "b.ply", rng, (2, 6), intensity=rng.random(30))
+    tile(tmp_path / "c.ply", rng, (2, 6, 9))
+    write_ply(tmp_path / "d.ply", np.full((1, 3), np.nan), label=np.int32([2]))
+    (tmp_path / "e.bin").touch()
+    with pytest.warns(UserWarning, match=r"\.ply|ignore") as caught:
+        train_set, val_set = LabelledClouds.split(tmp_path, 0.1, ignore=[5])
+
+    assert [str(w.message).replace(f"{tmp_path}/", "").split(" runs from")[0] for w in caught] == [
+        "left out as empty, with no finite point: d.ply, e.bin",
+        "no training file has the labels 9 of c.ply. They are no classes, and their points are "
+        "not scored.",
+        "no file has the labels to ignore: 5",
+        "the model will not take nir: missing in b.ply, c.ply",
+        "b.ply: intensity",
+    ]
+    assert (len(train_set), val_set.files) == (2, [tmp_path / "c.ply"])
+    assert val_set[0].labels[:3].tolist() == [0, 1, -1]
+
+
+@pytest.mark.filterwarnings("ignore:no training file")
+def test_validation_files_need_a_class(tmp_path, rng):
+    tile(tmp_path / "a.ply", rng)
+    tile(tmp_path / "b.ply", rng, [9])
+    with pytest.raises(js.SparseError, match=r"no point of the validation files \(.*b\.ply"):
+        LabelledClouds.split(tmp_path, 0.1)
+
+
+def test_a_large_file_is_read_once_and_validates_each_point_once(tmp_path, rng, monkeypatch):
+    xyz = SURVEYED + rng.random((3000, 3)) * (60, 60, 1)
+    xyz[:, 2] += xyz[:, 0] - SURVEYED[0]  # A slope, 60 high.
+    xyz[7] = 0  # A stray.
+    for name in "ab":
+        numbers = np.arange(3000)
+        write_ply(
+            tmp_path / f"{name}.ply", xyz, intensity=1.0 * numbers, label=np.int32(numbers % 2)
+        )
+    train_set, val_set = LabelledClouds.split(tmp_path, 0.5, tile_voxels=400, tile_margin=4)
+    reads, read = [], folder.read_fields
+    monkeypatch.setattr(folder, "read_fields", lambda *a, **k: reads.append(a[0]) or read(*a, **k))
+    with ThreadPoolExecutor(4) as pool:
+        tiles = list(pool.map(val_set.__getitem__, range(len(val_set))))
+
+    assert reads == [tmp_path / "b.ply"]
+    scored = np.concatenate([tile.features[tile.labels >= 0, 0] for tile in tiles])
+    assert sorted(scored) == list(range(3000))
+    assert 3000 < sum(map(len, tiles)) <= 400 * len(tiles)
+    assert val_set.describe(1).endswith(f"b.ply (tile 2 of {len(tiles)})")
+    assert len(train_set) == len(val_set) - 1
+    for tile in train_set:
+        numbers = tile.features[:, 0].astype(int)
+        assert (tile.labels == numbers % 2).all()
+        assert_close(tile.xyz - tile.xyz[0], xyz[numbers] - xyz[numbers[0]], 1e-9)
+        assert -2 < tile.xyz[:, 2].min() <= 0
+        assert train_set.inputs(tile).shape == (len(tile), 2)
+
+
+def test_a_file_that_changes_during_a_run_is_named(tmp_path, rng):
+    tile(tmp_path / "a.ply", rng)
+    tile(tmp_path / "b.ply", rng)
+    train_set, _ = LabelledClouds.split(tmp_path, 0.1)
+    write_ply(tmp_path / "a.ply", np.eye(3), label=np.int32([2, 6, 2]))
+    with pytest.raises(js.SparseError, match=r"a\.ply has changed"):
+        train_set[0]

@@ -1,0 +1,49 @@
+"""The command line that the segmentation examples share."""
+
+import argparse
+from collections.abc import Mapping
+
+from jaxsparse import data, train
+from jaxsparse.cli.messages import plain_warnings
+from jaxsparse.data.listing import some
+from jaxsparse.errors import SparseError
+from jaxsparse.train.reporting import say
+
+
+class SegmentationCommand(train.Command):
+    """A `train.Command` whose `--data` is SemanticKITTI, ScanNet, or any labelled clouds."""
+
+    def __init__(self, description: str | None, recipes: Mapping[str, train.Recipe]) -> None:
+        super().__init__(description, recipes, "SemanticKITTI, ScanNet, or labelled clouds")
+        add = self.add_argument
+        add("--val", metavar="PATTERN", help="files to hold out; default: val/, or the last fifth")
+        add("--ignore", metavar="LABEL", type=int, nargs="+", default=(), help="labels of no class")
+
+    def datasets(self, args: argparse.Namespace) -> tuple[data.Dataset, data.Dataset]:
+        """Returns the training and the validation set. Call it in `running`."""
+        if args.data is None:
+            _refuse_split(args, "simulated streets")
+            return data.SimulatedStreets("train"), data.SimulatedStreets("val", scans=16)
+        # Many keep scans of their own in KITTI's layout, with other ids and sequences.
+        if data.SemanticKITTI.scans_in(args.data) and not args.val:
+            _refuse_split(args, "SemanticKITTI (with --val, it is taken as such a folder)")
+            return data.SemanticKITTI(args.data, "train"), data.SemanticKITTI(args.data, "val")
+        if data.ScanNet.scans_in(args.data):
+            _refuse_split(args, "ScanNet")
+            return data.ScanNet(args.data, "train"), data.ScanNet(args.data, "val")
+
+        voxel_size = self.settings(range(1)).voxel_size  # It does not depend on the data.
+        say(f"Reading the clouds in {args.data}.")
+        with plain_warnings():
+            sets = data.LabelledClouds.split(args.data, voxel_size, args.val, args.ignore)
+        train_set, val_set = sets
+        say(f"Classes: {', '.join(train_set.class_names)}.")
+        say(f"Inputs: {', '.join(['height', *train_set.schema.fields])}.")
+        say(f"Training on {len(train_set.files)} files, in {len(train_set)} tiles.")
+        say(f"Held out: {some(val_set.files)}.")
+        return sets
+
+
+def _refuse_split(args: argparse.Namespace, name: str) -> None:
+    if args.val or args.ignore:
+        raise SparseError(f"--val and --ignore are for a folder of your own clouds, not {name}")

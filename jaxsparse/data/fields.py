@@ -1,0 +1,78 @@
+"""Reading the fields that a model takes, and telling whether their values are like those it saw."""
+
+import dataclasses
+import warnings
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from jaxsparse.data.cloud import PointCloud
+from jaxsparse.data.formats import read
+from jaxsparse.data.formats.fields import COLOURS
+from jaxsparse.data.scannet import is_scene, scene_labels
+from jaxsparse.data.schema import AXES, named_columns
+from jaxsparse.errors import SparseError
+
+Range = tuple[float, float]
+_WILD = 12  # 12-bit values are 16 times 8-bit ones.
+_SAMPLE = 1_000_000
+
+
+def read_fields(file: Path, fields: Sequence[str], labels: bool) -> PointCloud:
+    """Returns every row of a file, with those of the fields that it has."""
+    if labels and is_scene(file):
+        cloud = read(file, labels=False, fields=fields)
+        return dataclasses.replace(cloud, labels=scene_labels(file, len(cloud)))
+    cloud = read(file, labels=labels, fields=fields)
+    if labels and len(cloud) and (cloud.labels is None or cloud.labels.ndim != 1):
+        raise SparseError(f"{file} has no labels; one is needed for each point")
+    return cloud
+
+
+def unfilled(file: Path, cloud: PointCloud) -> list[str]:
+    """Returns the fields that hold only zeros, if the file is LAS: that is how it lacks a field."""
+    if file.suffix.lower() not in (".las", ".laz") or len(cloud) == 0:
+        return []
+    columns = {name: column for name, column in named_columns(cloud).items() if name not in AXES}
+    filled = {name for name, column in columns.items() if column.any()}
+    filled |= set(COLOURS) if filled & set(COLOURS) else set()
+    return [name for name in columns if name not in filled]
+
+
+def require_finite(name: str, values: np.ndarray) -> None:
+    if bad := len(values) - np.count_nonzero(np.isfinite(values)):
+        raise SparseError(f"its {name} is not finite at {bad:,} of {len(values):,} points")
+
+
+def usual_range(values: np.ndarray) -> Range:
+    """Returns the 1st and 99th percentile, or the least and greatest value if both are zero."""
+    low, high = np.quantile(values[:: 1 + len(values) // _SAMPLE], [0.01, 0.99], method="nearest")
+    return (float(low), float(high)) if low or high else (float(values.min()), float(values.max()))
+
+
+def size(limits: Range) -> float:
+    return max(map(abs, limits))
+
+
+def unlike(found: Mapping[str, Range], usual: Mapping[str, Range]) -> list[str]:
+    """Returns the channels that seem to have another unit. A small cloud's x, y and z do not."""
+    sizes = {name: (size(found[name]), size(usual[name])) for name in usual if name in found}
+    return [
+        name
+        for name, (own, other) in sizes.items()
+        if own > _WILD * other or (name not in AXES and own * _WILD < other)
+    ]
+
+
+def warn_if_unlike(
+    what: str, found: Mapping[str, Range], usual: Mapping[str, Range], where: str
+) -> None:
+    def text(limits: Range) -> str:
+        return f"{limits[0]:.6g} to {limits[1]:.6g}"
+
+    if names := unlike(found, usual):
+        lines = (
+            f"{n} runs from {text(found[n])}, but from {text(usual[n])} {where}" for n in names
+        )
+        warnings.warn(f"{what}: {'; '.join(lines)}. Expect poor labels.", stacklevel=2)

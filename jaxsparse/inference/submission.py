@@ -1,0 +1,74 @@
+"""Predictions in the form that SemanticKITTI's benchmark takes."""
+
+import os
+import warnings
+import zipfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from flax import nnx
+from jax.sharding import Mesh
+
+from jaxsparse.data import SemanticKITTI
+from jaxsparse.data.semantickitti import SCHEMA, SPLITS
+from jaxsparse.errors import SparseError
+from jaxsparse.inference.files import raise_for, write_all
+from jaxsparse.inference.labeller import Labeller, Run
+from jaxsparse.inference.paths import Job, Name, still_to_do
+
+
+def write_submission(
+    run: Run,
+    root: Name,
+    out: Name,
+    *,
+    model: nnx.Module | None = None,
+    mesh: Mesh | None = None,
+    tile_voxels: int | None = None,
+    skip_existing: bool = False,
+    progress: bool = True,
+) -> Path:
+    """Labels the test sequences, and returns `out/submission.zip`.
+
+    The archive's files, `sequences/SS/predictions/NNNNNN.label`, stay beside it. `root` is the data
+    set's folder, and the other arguments are those of `predict`.
+    """
+    out, archive = Path(out), Path(out, "submission.zip")
+    scans = SemanticKITTI(root, "test").files
+    if os.path.lexists(archive):
+        raise SparseError(f"{archive} exists already, and nothing is overwritten")
+    jobs = [
+        Job(scan, out / "sequences" / scan.parts[-3] / "predictions" / f"{scan.stem}.label")
+        for scan in scans
+    ]
+    rest = still_to_do(jobs, skip_existing)
+    labeller = Labeller(run, model=model, mesh=mesh, tile_voxels=tile_voxels)
+    if labeller.schema.written != SCHEMA.written:
+        raise SparseError(
+            f"a submission needs SemanticKITTI's {len(SCHEMA.ids)} classes, but the run has "
+            f"{', '.join(labeller.class_names)}"
+        )
+    if missing := sorted({f"{n:02d}" for n in SPLITS["test"]} - {s.parts[-3] for s in scans}):
+        warnings.warn(
+            f"{root} lacks the test sequences {', '.join(missing)}, which the benchmark requires",
+            stacklevel=2,
+        )
+    failures = write_all(labeller, rest, progress)
+    raise_for(failures, len(jobs), None, "there is no archive, and --skip-existing goes on")
+    _pack([job.target.relative_to(out) for job in jobs], archive)
+    return archive
+
+
+def _pack(files: Sequence[Path], archive: Path) -> None:
+    """The benchmark's validator looks for an entry for each folder too."""
+    folders = {folder for file in files for folder in file.parents[:-1]}
+    partial = archive.with_name(f".{archive.name}.{os.getpid()}")
+    try:
+        with zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as packed:
+            for name in sorted({*folders, *files}):
+                packed.write(archive.parent / name, name.as_posix())
+        partial.rename(archive)
+    except OSError as error:
+        raise SparseError(f"{archive}: {error.strerror or error}") from None
+    finally:
+        partial.unlink(missing_ok=True)
