@@ -1,11 +1,15 @@
-"""Weights from TorchSparse, MinkowskiEngine and spconv, and the input that they expect."""
+"""Weights from TorchSparse, MinkowskiEngine and spconv, and models exported for other programs."""
 
+from jaxsparse.interop.exporting import export
 from jaxsparse.interop.kernels import minkowski_kernel, spconv_kernel, torchsparse_kernel
 from jaxsparse.interop.networks import load_minkowski, load_spconv, load_torchsparse
+from jaxsparse.interop.onnx_export import export_onnx
 from jaxsparse.interop.preprocessing import SpvnasInput, spvnas_input
 
 __all__ = [
     "SpvnasInput",
+    "export",
+    "export_onnx",
     "load_minkowski",
     "load_spconv",
     "load_torchsparse",

@@ -18,6 +18,9 @@ from jaxsparse.kernels.backends import current_backend
 
 Shape = jax.ShapeDtypeStruct
 
+# Each primitive's `jax.numpy` twin, for converters that read jaxprs and never lower them.
+PORTABLE: dict[Primitive, Callable[..., Any]] = {}
+
 
 def accumulator(dtype: DTypeLike) -> np.dtype:
     """Returns the type in which features of this type are summed."""
@@ -122,6 +125,7 @@ class Kernel:
         self.primitive.multiple_results = multiple_results
         self.primitive.def_abstract_eval(self._abstract_eval)
         self.primitive.def_impl(self._run_eagerly)
+        PORTABLE[self.primitive] = portable
         batching.primitive_batchers[self.primitive] = self._batch
         mlir.register_lowering(self.primitive, self._lower_portable)
         mlir.register_lowering(self.primitive, self._lower_cpu, platform="cpu")
