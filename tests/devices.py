@@ -4,9 +4,11 @@ JAXSPARSE_TEST_MODULE is the path of the emulator, or of another build of the CP
 """
 
 import contextlib
+import gc
 import importlib.util
 import os
 import sys
+from unittest import mock
 
 import jax
 
@@ -19,8 +21,19 @@ _MODULE = os.environ.get("JAXSPARSE_TEST_MODULE")
 
 jax.config.update("jax_platforms", "cuda,cpu" if DEVICE == "gpu" else "cpu")
 jax.config.update("jax_num_cpu_devices", 8)
-# Compiling takes most of the suite's time. Tests that start a process keep the full optimiser.
-jax.config.update("jax_disable_most_optimizations", DEVICE != "gpu")
+
+# Compiling takes most of the suite's time. A process that a test starts has the full compiler,
+# unless it is given this environment. The older emitters save a third; XLA aborts at a flag that
+# it does not know, so they are asked for only where they have been tried.
+QUICK = {"JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}
+if jax.__version__.startswith("0.10."):
+    QUICK["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} --xla_cpu_use_fusion_emitters=false"
+    QUICK["XLA_FLAGS"] = QUICK["XLA_FLAGS"].strip()
+if DEVICE != "gpu":
+    jax.config.update("jax_disable_most_optimizations", True)
+    with mock.patch.dict(os.environ, QUICK):
+        jax.numpy.ones(2)  # XLA reads its flags once.
+gc.set_threshold(100_000, 50, 50)  # Tracing makes many objects, and few cycles.
 
 emulator = None
 if DEVICE == "emulator":

@@ -2,6 +2,7 @@ import re
 
 import pytest
 
+from tests.devices import QUICK
 from tests.helpers import ROOT, run_python
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -13,7 +14,7 @@ def snippets(page):
 
 @pytest.mark.parametrize("page", [p for p in PAGES if snippets(p)], ids=lambda page: page.name)
 def test_the_examples_of_a_page_run_in_order(page):
-    run_python("-c", "\n".join(snippets(page)))
+    run_python("-c", "\n".join(snippets(page)), **QUICK)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

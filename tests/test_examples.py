@@ -6,9 +6,8 @@ import numpy as np
 import pytest
 
 from tests.data.files import write_archive, write_scene
+from tests.devices import QUICK
 from tests.helpers import ROOT, run_python
-
-QUICK = {"JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}  # For runs that mostly compile.
 
 
 def example(name, folder, flags, *more, **options):

@@ -5,7 +5,8 @@ import inspect
 from collections.abc import Callable
 from typing import Concatenate, ParamSpec, TypeVar
 
-Model, Arguments = TypeVar("Model"), ParamSpec("Arguments")
+Model = TypeVar("Model")
+Arguments = ParamSpec("Arguments")
 
 
 def remembered(

@@ -153,7 +153,8 @@ class _Loader:
 
     def _plan(self, groups: Iterator[tuple[Sample, ...]]) -> list[tuple[Sample, ...]]:
         """Makes the plans from the first groups, and returns those."""
-        (least, most), taken, counts, points = _PLANNING_SAMPLES, [], [], 0
+        (least, most), taken, points = _PLANNING_SAMPLES, [], 0
+        counts: list[list[list[int]]] = []
 
         def count() -> tuple[list[list[int]], int]:
             taken.append(group := next(groups))
@@ -161,7 +162,8 @@ class _Loader:
 
         for _ in self._turns():
             rows, sizes = zip(*processes.share(count), strict=True)
-            counts, points = [*counts, *rows], points + sum(sizes)
+            counts += rows
+            points += sum(sizes)
             if len(taken) * self.batch_size >= (least if points >= _PLANNING_POINTS else most):
                 break
         if counts:

@@ -120,7 +120,7 @@ class Run:
         if processes.place()[1] == 1:
             return
         own = self._description | {"values": checkpoints.checksum(self.trainer.arrays())}
-        own["steps"] = [own["settings"][name] for name in ("steps", "eval_every")]
+        own["steps"] = [self._description["settings"][name] for name in ("steps", "eval_every")]
         first, *others = processes.share(lambda: own)
         for index, other in enumerate(others, 1):
             require_same(other, first, f"process {index} has another run than process 0")

@@ -51,7 +51,8 @@ class Settings:
         """Returns the settings that a run has stored. An augmentation of another class is lost."""
         stored, augmentation = record["augmentation"], None
         if isinstance(stored, dict) and stored.keys() <= vars(Augmentation()).keys():
-            augmentation = Augmentation(**stored | {"scale": tuple(stored.get("scale", (1, 1)))})
+            fields: Any = {k: tuple(v) if isinstance(v, list) else v for k, v in stored.items()}
+            augmentation = Augmentation(**fields)
         return cls(**{**record, "augmentation": augmentation})
 
     def vary(self, cloud: PointCloud, rng: np.random.Generator | None) -> PointCloud:

@@ -118,8 +118,8 @@ class Trainer:
         params, others, optimizer = self._state
         model = from_host(nnx.merge_state(params, others), arrays["model"], "model")
         optimizer = from_host(optimizer, arrays["optimizer"], "optimizer")
-        state = _State(*nnx.split_state(model, nnx.Param, ...), optimizer)
-        self._state = distribute(state, NamedSharding(self.mesh, P()))
+        params, others = nnx.split_state(model, nnx.Param, ...)  # type: ignore[misc]
+        self._state = distribute(_State(params, others, optimizer), NamedSharding(self.mesh, P()))
 
     def _make_pass(self, training: bool) -> _Pass:
         view = nnx.clone(self.model)

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 
+from tests.devices import QUICK
 from tests.helpers import ROOT
 
 
@@ -25,14 +26,13 @@ def start(*arguments, cache, **environment):
     """Starts Python, which keeps all that it compiles in `cache`."""
     settings = {
         "JAX_PLATFORMS": "cpu",
-        "JAX_DISABLE_MOST_OPTIMIZATIONS": "1",
         "JAX_COMPILATION_CACHE_DIR": str(cache),
         "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
     }
     return subprocess.Popen(
         [sys.executable, *map(str, arguments)],
         cwd=ROOT,
-        env=os.environ | settings | environment,
+        env=os.environ | QUICK | settings | environment,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,

@@ -39,6 +39,8 @@ def test_a_run_learns_logs_and_repeats(tmp_path):
     assert (records[-1]["miou"], records[-1]["accuracy"]) == (scores.miou, scores.accuracy)
     assert losses(records)[-1] < 0.8 * losses(records)[0]
     assert json.loads((tmp_path / "a/run.json").read_text())["format"] == 1
+    pictures = sorted(file.stem for file in (tmp_path / "a").glob("*.png"))
+    assert pictures == ["confusion", "curves", "top_views"]
 
     labels = np.concatenate([scan.labels for scan in streets("val", 3)])
     assert scores.confusion.sum(axis=1).tolist() == np.bincount(labels, minlength=6).tolist()

@@ -1,0 +1,64 @@
+import struct
+
+import numpy as np
+import pytest
+from matplotlib import image
+from tensorboardX.proto.event_pb2 import Event
+
+from jaxsparse import train
+from jaxsparse.train import plots
+from jaxsparse.train.board import Board
+
+NAMES = ["$\\broken{$", "_hidden", "x" * 200]
+
+
+def test_top_views_show_the_highest_point_and_every_error():
+    # A roof over the west half hides a wrong point; north is up.
+    xyz = np.array([[0, 0, 5], [0, 0, 0], [10, 0, 0], [10, 10, 0]], float).repeat(500, axis=0)
+    truth, predicted = np.repeat([[1, 0, 0, -1], [1, 2, 0, 2]], 500, axis=1)
+    figure = plots.top_views([train.View(xyz, truth, predicted)], NAMES)
+    legend = figure.legends[0]
+    texts = [text.get_text() for text in legend.get_texts()]
+    assert texts == [*NAMES[:2], "x" * 23 + "…", "no label"]
+    colours = [patch.get_facecolor()[:3] for patch in legend.get_patches()]
+
+    def dots(axes):
+        pixels = np.asarray(axes.images[0].get_array())
+        return pixels[(pixels < 1).any(axis=-1)]  # South first, then west first.
+
+    left, middle, right = figure.axes
+    np.testing.assert_array_equal(dots(left), [colours[i] for i in (1, 0, 3)])
+    np.testing.assert_array_equal(dots(middle), [colours[i] for i in (1, 0, 2)])
+    assert [red > 2 * green for red, green, _ in dots(right)] == [True, False, False]
+    assert right.get_title() == "Wrong: 33.3%"
+
+
+def test_the_confusion_matrix_has_true_classes_in_rows_and_names_as_text(tmp_path):
+    scores = train.Scores(NAMES)
+    scores.add(np.array([0, 0, 0, 0, 1]), np.array([0, 2, 2, 2, 1]))
+    figure = plots.confusion(scores)
+    shares = figure.axes[0].images[0].get_array()
+    assert shares.tolist() == [[0.25, 0, 0.75], [0, 1, 0], [0, 0, 0]]
+    figure.savefig(tmp_path / "a.png")  # The first name would not parse as a formula.
+    assert image.imread(tmp_path / "a.png").std() > 0.05
+    assert plots.confusion(train.Scores(["a"] * 900)).axes[0].images[0].get_size()[0] == 40
+
+
+@pytest.mark.parametrize("scores", [[], [{"step": 2, "miou": 0.5, "iou": {"a": 0.5}}]])
+def test_curves(scores):
+    steps = [{"step": step, "loss": 1 / step, "waited": 0.0} for step in (1, 2)]
+    lines = [line for axes in plots.curves(steps + scores).axes for line in axes.lines]
+    expected = [[[1, 1], [2, 0.5]], [[2, 0.5]]][: 1 + len(scores)]
+    assert [line.get_xydata().tolist() for line in lines] == expected
+
+
+def test_tensorboard_gets_every_number(tmp_path):
+    board = Board(tmp_path, done=4)
+    board.log({"step": 5, "loss": 0.25, "iou": {"car": 0.5}})
+    board.close()
+    data, found = b"".join(f.read_bytes() for f in (tmp_path / "tensorboard").iterdir()), []
+    while data:
+        (size,) = struct.unpack_from("<Q", data)
+        event, data = Event.FromString(data[12 : 12 + size]), data[16 + size :]
+        found += [(event.step, value.tag, value.simple_value) for value in event.summary.value]
+    assert found == [(5, "loss", 0.25), (5, "iou/car", 0.5)]
