@@ -42,7 +42,7 @@ def cut(xyz: np.ndarray, voxel_size: float, voxels: int, margin: int) -> list[Ti
     in_cells(xyz[:0], voxel_size)
     voxels, margin = static_int(voxels, "a tile's voxels", 1), static_int(margin, "the margin")
     finite = np.flatnonzero(np.isfinite(xyz).all(axis=1)).astype(_index_type(len(xyz)))
-    tiles = []
+    tiles: list[Tile] = []
     for rows in _clusters(xyz, finite, _SPAN * voxel_size):
         if len(rows) > voxels:
             tiles += _Voxels.of(xyz, rows, voxel_size).tiles(voxels, margin)
