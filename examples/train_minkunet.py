@@ -11,9 +11,7 @@ MODELS = {"14": js.models.MinkUNet14, "18": js.models.MinkUNet18, "34": js.model
 
 def main() -> None:
     command = SegmentationCommand(__doc__, train.RECIPES["minkunet"])
-    add = command.add_argument
-    add("--model", default="14", choices=["14", "18", "34", *(f"34{v}" for v in "ABC")])
-    add("--remat", action="store_true", help="recompute blocks: less memory")
+    command.add_argument("--model", default="14", choices=[*MODELS, "34A", "34B", "34C"])
     with command.running() as args:
         train_set, val_set = command.datasets(args)
         model = MODELS[args.model[:2]](

@@ -9,7 +9,6 @@ from jaxsparse.cli.segmenting import SegmentationCommand
 
 def main() -> None:
     command = SegmentationCommand(__doc__, train.RECIPES["spvcnn"])
-    command.add_argument("--remat", action="store_true", help="recompute blocks: less memory")
     with command.running() as args:
         train_set, val_set = command.datasets(args)
         model = js.models.SPVCNN(

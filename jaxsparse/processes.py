@@ -15,6 +15,7 @@ from jaxsparse.errors import SparseError
 
 Item = TypeVar("Item")
 _FIRST_BYTES, _LENGTH_BYTES = 512, 8  # A step's messages fit the first, and so take one round.
+_SHARED = "_jaxsparse_shared"
 
 
 def place() -> tuple[int, int]:
@@ -34,12 +35,18 @@ def share(compute: Callable[[], Any]) -> list[Any]:
         message = json.dumps({"value": compute()})
     except Exception as error:
         _gather(json.dumps({"error": str(error) or type(error).__name__}))
+        vars(error)[_SHARED] = True
         raise
     replies = [json.loads(text) for text in _gather(message)]
     for index, reply in enumerate(replies):
         if "error" in reply:
             raise SparseError(f"in process {index}: {reply['error']}")
     return [reply["value"] for reply in replies]
+
+
+def was_shared(error: Exception) -> bool:
+    """Says whether `share` has told the other processes of an error."""
+    return _SHARED in vars(error)
 
 
 def on_first(compute: Callable[[], Any]) -> Any:

@@ -30,9 +30,18 @@ def implementation(request):
         yield request.param
 
 
+def real_scans(name):
+    folder = Path(os.environ.get("JAXSPARSE_DATA", ""), name)
+    if "JAXSPARSE_DATA" not in os.environ or not folder.is_dir():
+        pytest.skip(f"needs real scans: set JAXSPARSE_DATA to a folder that holds {name}/")
+    return folder.resolve()
+
+
 @pytest.fixture
 def semantickitti():
-    folder = Path(os.environ.get("JAXSPARSE_DATA", ""), "semantickitti")
-    if "JAXSPARSE_DATA" not in os.environ or not folder.is_dir():
-        pytest.skip("needs real scans: set JAXSPARSE_DATA to a folder that holds semantickitti/")
-    return folder.resolve()
+    return real_scans("semantickitti")
+
+
+@pytest.fixture
+def airborne():
+    return real_scans("airborne")

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from jaxsparse import __version__
 from jaxsparse.cli import doctor, labelling
-from jaxsparse.cli.messages import plain_warnings
 from jaxsparse.errors import BackendError, SparseError
+from jaxsparse.messages import plain_warnings
 
 
 def main(argv: Sequence[str] | None = None) -> int:

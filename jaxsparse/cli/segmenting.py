@@ -4,7 +4,6 @@ import argparse
 from collections.abc import Mapping
 
 from jaxsparse import data, train
-from jaxsparse.cli.messages import plain_warnings
 from jaxsparse.data.listing import some
 from jaxsparse.errors import SparseError
 from jaxsparse.train.reporting import say
@@ -18,6 +17,9 @@ class SegmentationCommand(train.Command):
         add = self.add_argument
         add("--val", metavar="PATTERN", help="files to hold out; default: val/, or the last fifth")
         add("--ignore", metavar="LABEL", type=int, nargs="+", default=(), help="labels of no class")
+        switch = argparse.BooleanOptionalAction
+        add("--remat", action=switch, default=False, help="recompute blocks: less memory")
+        self.may_change.add("remat")
 
     def datasets(self, args: argparse.Namespace) -> tuple[data.Dataset, data.Dataset]:
         """Returns the training and the validation set. Call it in `running`."""
@@ -34,14 +36,14 @@ class SegmentationCommand(train.Command):
 
         voxel_size = self.settings(range(1)).voxel_size  # It does not depend on the data.
         say(f"Reading the clouds in {args.data}.")
-        with plain_warnings():
-            sets = data.LabelledClouds.split(args.data, voxel_size, args.val, args.ignore)
-        train_set, val_set = sets
+        train_set, val_set = data.LabelledClouds.split(
+            args.data, voxel_size, args.val, args.ignore, schema=self.stored_schema()
+        )
         say(f"Classes: {', '.join(train_set.class_names)}.")
         say(f"Inputs: {', '.join(['height', *train_set.schema.fields])}.")
         say(f"Training on {len(train_set.files)} files, in {len(train_set)} tiles.")
         say(f"Held out: {some(val_set.files)}.")
-        return sets
+        return train_set, val_set
 
 
 def _refuse_split(args: argparse.Namespace, name: str) -> None:

@@ -15,7 +15,7 @@ from jaxsparse.data.fields import read_fields
 from jaxsparse.data.listing import cloud_files, existing_folder, split_files
 from jaxsparse.data.schema import Schema, named_columns
 from jaxsparse.data.spill import Spill
-from jaxsparse.data.survey import find_schema, strays, survey
+from jaxsparse.data.survey import find_schema, require_fit, strays, survey
 from jaxsparse.data.tiles import Tile, cut
 from jaxsparse.data.voxels import in_cells
 from jaxsparse.errors import SparseError
@@ -74,6 +74,7 @@ class LabelledClouds(Dataset):
         *,
         tile_voxels: int = Schema.tile_voxels,
         tile_margin: int = Schema.tile_margin,
+        schema: Schema | None = None,
     ) -> tuple[Self, Self]:
         """Reads every cloud under a folder once, and returns a training and a validation set.
 
@@ -90,15 +91,21 @@ class LabelledClouds(Dataset):
           ignore: labels that are no class, beside the negative ones.
           tile_voxels: see `Schema`.
           tile_margin: see `Schema`.
+          schema: that of an earlier run, to keep its classes, inputs and tiles on other files.
         """
+        if schema is not None:
+            tile_voxels, tile_margin = schema.tile_voxels, schema.tile_margin
         root = existing_folder(root)
         in_cells(np.zeros((0, 3)), voxel_size)
         used = [file for part in split_files(root, cloud_files(root), val) for file in part]
         found = survey(used, voxel_size, tile_voxels, tile_margin)
         parts = split_files(root, sorted(found), val)  # Again, without the empty files.
         training, validation = ({file: found[file] for file in part} for part in parts)
-        schema = find_schema(training, validation, ignore)
-        schema = dataclasses.replace(schema, tile_voxels=tile_voxels, tile_margin=tile_margin)
+        if schema is None:
+            schema = find_schema(training, validation, ignore)
+            schema = dataclasses.replace(schema, tile_voxels=tile_voxels, tile_margin=tile_margin)
+        else:
+            require_fit(training | validation, schema)
         return (
             cls({f: s.tiles for f, s in training.items()}, schema, voxel_size, training=True),
             cls({f: s.tiles for f, s in validation.items()}, schema, voxel_size, training=False),

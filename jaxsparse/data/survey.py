@@ -96,6 +96,21 @@ def find_schema(
     )
 
 
+def require_fit(summaries: dict[Path, Summary], schema: Schema) -> None:
+    """Raises if a file lacks one of a schema's inputs, and warns of labels that it lacks."""
+    for name in schema.fields:
+        if lacking := [file for file, summary in summaries.items() if name not in summary.ranges]:
+            raise SparseError(f"the model takes {name}, which is missing in {some(lacking)}")
+    unknown = {file: schema.unknown(np.array(s.ids, int)) for file, s in summaries.items()}
+    if files := [file for file, labels in unknown.items() if labels]:
+        labels = sorted({label for file in files for label in unknown[file]})
+        warnings.warn(
+            f"the model has no class for the labels {some(labels, 10)} of {some(files)}. Their "
+            "points are neither learnt from nor scored.",
+            stacklevel=2,
+        )
+
+
 def _summary(file: Path, voxel_size: float, voxels: int, margin: int) -> Summary:
     if file.is_file() and file.stat().st_size == 0:
         return Summary([], [], {}, {})

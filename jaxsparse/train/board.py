@@ -1,5 +1,12 @@
-"""A run's metrics as TensorBoard events."""
+"""A run's metrics as TensorBoard events.
 
+tensorboardX encodes them. Its writer is not used: that has a thread which dies on a full disk, and
+then blocks the run.
+"""
+
+import importlib.util
+import struct
+import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -8,32 +15,39 @@ from jaxsparse.errors import SparseError
 from jaxsparse.train.storage import writing
 
 
-def writer_class() -> Any:
-    try:
-        from tensorboardX import SummaryWriter
-    except ImportError:
+def require_package() -> None:
+    if importlib.util.find_spec("tensorboardX") is None:
         raise SparseError(
             "TensorBoard logging needs tensorboardX. Run `pip install '.[tensorboard]'` in the "
             "jaxsparse checkout."
-        ) from None
-    return SummaryWriter
+        )
 
 
 class Board:
     """Writes to `tensorboard/` in a run's folder, and voids earlier events after step `done`."""
 
     def __init__(self, run: Path, done: int) -> None:
-        with writing("TensorBoard's events"):
-            folder = str(run.absolute() / "tensorboard")
-            self._writer = writer_class()(folder, purge_step=done + 1, flush_secs=10)
+        self._file = run / "tensorboard" / f"events.out.tfevents.{time.time():.6f}"
+        self._append(file_version="brain.Event:2")
+        self._append(step=done + 1, session_log={"status": "START"})
 
     def log(self, record: Mapping[str, Any]) -> None:
+        numbers = []
         for name, value in record.items():
             entries = value.items() if isinstance(value, Mapping) else [(None, value)]
             for part, number in entries:
                 if name != "step" and isinstance(number, int | float):
                     tag = name if part is None else f"{name}/{part}"
-                    self._writer.add_scalar(tag, number, record["step"])
+                    numbers.append({"tag": tag, "simple_value": number})
+        self._append(step=record["step"], summary={"value": numbers})
 
-    def close(self) -> None:
-        self._writer.close()
+    def _append(self, **fields: Any) -> None:
+        from tensorboardX.proto.event_pb2 import Event
+        from tensorboardX.record_writer import masked_crc32c
+
+        event = Event(wall_time=time.time(), **fields).SerializeToString()
+        parts = struct.pack("<Q", len(event)), event
+        with writing(str(self._file)):
+            self._file.parent.mkdir(exist_ok=True)
+            with self._file.open("ab") as file:
+                file.write(b"".join(p + struct.pack("<I", masked_crc32c(p)) for p in parts))

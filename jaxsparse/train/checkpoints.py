@@ -1,11 +1,14 @@
 """A run's checkpoints: `checkpoints/STEP/`, with `checkpoint.json` and Orbax's `arrays/`.
 
-One process writes them. A checkpoint gets its name only once all of it is on the disk, and loses
-it before it is deleted.
+One process writes them. A checkpoint gets its name only once all of it is on the disk and has been
+read back, and loses it before it is deleted.
 """
 
 import contextlib
+import glob
+import json
 import shutil
+import tempfile
 import warnings
 import zlib
 from collections.abc import Iterator, Mapping
@@ -50,12 +53,13 @@ def save(run: Path, checkpoint: Checkpoint) -> None:
     try:
         _delete_partial(run)
         partial.mkdir(parents=True)
-        with _orbax() as orbax:
-            orbax.save(partial.absolute() / "arrays", _not_empty(arrays))
-        contents = {"step": step, "checksum": checksum(arrays), "empty": _empty(arrays)}
+        with _orbax() as orbax, _plainly_named(partial) as folder:
+            orbax.save(folder / "arrays", _not_empty(arrays))
+        contents = {"step": step, "checksum": checksum(arrays, record), "empty": _empty(arrays)}
         storage.write_record(partial / "checkpoint.json", contents | record)
         for path in (*partial.rglob("*"), partial):
             storage.sync(path)
+        _read(partial, step)
         partial.rename(target)
         storage.sync(target.parent)
         for old in (_folder(run, step) for step in steps(run)[:-_KEPT]):
@@ -70,24 +74,7 @@ def save(run: Path, checkpoint: Checkpoint) -> None:
 
 
 def load(run: Path, step: int) -> Checkpoint:
-    folder = _folder(run, step)
-    record = storage.read_record(folder / "checkpoint.json")
-    try:
-        with _orbax() as orbax:
-            stored = orbax.restore(folder.absolute() / "arrays")
-        arrays = {
-            part: {name: np.asarray(array) for name, array in stored.get(part, {}).items()}
-            | {name: np.zeros(*kind) for name, kind in empty.items()}
-            for part, empty in record.pop("empty").items()
-        }
-        whole = (record.pop("step"), record.pop("checksum")) == (step, checksum(arrays))
-    except MemoryError:
-        raise
-    except Exception as error:
-        raise SparseError(f"{folder} is damaged: {_brief(error)}") from error
-    if not whole:
-        raise SparseError(f"{folder} is damaged: it does not match its checksum")
-    return Checkpoint(step, arrays, record)
+    return _read(_folder(run, step), step)
 
 
 def load_last(run: Path) -> Checkpoint | None:
@@ -96,8 +83,8 @@ def load_last(run: Path) -> Checkpoint | None:
     for step in reversed(found):
         try:
             return load(run, step)
-        except SparseError as error:
-            if step == found[0] or isinstance(error, storage.NewerFormatError):
+        except storage.DamagedError as error:
+            if step == found[0]:
                 raise
             warnings.warn(f"{error}. Trying the checkpoint before it.", stacklevel=2)
     return None
@@ -110,13 +97,44 @@ def set_aside(run: Path, after: int) -> None:
         folder.rename(folder.with_suffix(".damaged"))
 
 
-def checksum(arrays: Mapping[str, Named]) -> int:
-    """Returns the CRC-32 of the arrays' bytes, in the order of their names."""
-    total = 0
+def checksum(arrays: Mapping[str, Named], record: Any = None) -> int:
+    """Returns the CRC-32 of a record, and then of each array's name, type, shape and bytes."""
+    total = zlib.crc32(json.dumps(record, sort_keys=True).encode())
     for part in sorted(arrays):
-        for name in sorted(arrays[part]):
-            total = zlib.crc32(arrays[part][name].tobytes(), total)
+        for name, array in sorted(arrays[part].items()):
+            heading = json.dumps([part, name, array.dtype.name, array.shape])
+            total = zlib.crc32(array.tobytes(), zlib.crc32(heading.encode(), total))
     return total
+
+
+def _read(folder: Path, step: int) -> Checkpoint:
+    record = storage.read_record(folder / "checkpoint.json")
+    with _orbax() as orbax, _plainly_named(folder) as alias:
+        try:
+            stored = orbax.restore(alias / "arrays")
+            arrays = {
+                part: {name: np.asarray(array) for name, array in stored.get(part, {}).items()}
+                | {name: np.zeros(*kind) for name, kind in empty.items()}
+                for part, empty in record.pop("empty").items()
+            }
+            claimed = record.pop("step"), record.pop("checksum")
+        except MemoryError:
+            raise
+        except Exception as error:
+            _require_readable(folder)
+            raise storage.DamagedError(f"{folder} is damaged: {_brief(error)}") from error
+    if claimed != (step, checksum(arrays, record)):
+        raise storage.DamagedError(f"{folder} is damaged: it does not match its checksum")
+    return Checkpoint(step, arrays, record)
+
+
+def _require_readable(folder: Path) -> None:
+    """Tells a missing permission or a failing disk from damage, which Orbax's errors do not."""
+    try:
+        for path in folder.iterdir():
+            _require_readable(path) if path.is_dir() else path.read_bytes()
+    except OSError as error:
+        raise SparseError(f"cannot read {error.filename or folder}: {error.strerror}") from None
 
 
 def _folder(run: Path, step: int) -> Path:
@@ -142,6 +160,18 @@ def _empty(arrays: Mapping[str, Named]) -> dict[str, Any]:
 
 def _brief(error: BaseException) -> str:
     return str(error).split(" [")[0].splitlines()[0] if str(error) else type(error).__name__
+
+
+@contextlib.contextmanager
+def _plainly_named(folder: Path) -> Iterator[Path]:
+    """Yields a folder or a link to it. Orbax takes "[1]" in a path as a pattern, and loses data."""
+    folder = folder.absolute()
+    if glob.escape(str(folder)) == str(folder):
+        yield folder
+        return
+    with tempfile.TemporaryDirectory() as links:
+        (link := Path(links, "checkpoint")).symlink_to(folder)
+        yield link
 
 
 @contextlib.contextmanager

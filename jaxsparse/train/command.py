@@ -12,18 +12,23 @@ from typing import Any, NoReturn
 import jax
 from flax import nnx
 
+from jaxsparse.data import Schema
 from jaxsparse.errors import BackendError, SparseError
+from jaxsparse.messages import plain_warnings
 from jaxsparse.train.cluster import join_processes
+from jaxsparse.train.description import require_same
 from jaxsparse.train.devices import make_mesh, use_compilation_cache
 from jaxsparse.train.loop import fit
 from jaxsparse.train.recipes import Recipe
 from jaxsparse.train.reporting import say
 from jaxsparse.train.run_folder import stored_description
 from jaxsparse.train.settings import Settings
+from jaxsparse.train.storage import as_json
 from jaxsparse.train.task import Source, Task
 
 _SETTINGS = "steps", "batch_size", "voxel_size", "max_points", "crop", "eval_every", "seed"
-_OF_ONE_START = "out", "resume", "coordinator", "processes", "process_id"
+_OF_ONE_START = "out", "resume", "data_changed", "coordinator", "processes", "process_id"
+_MAY_CHANGE = "devices", "platform", "data", "save_every", "tensorboard"
 
 
 class Command(argparse.ArgumentParser):
@@ -35,10 +40,14 @@ class Command(argparse.ArgumentParser):
       description: for `--help`.
       recipes: the choices of `--recipe`, which the other flags override. The first is the default.
       data: what `--data` names.
+
+    Attributes:
+      may_change: the flags, by `dest`, that a resumed run may be given anew. Add your own.
     """
 
     def __init__(self, description: str | None, recipes: Mapping[str, Recipe], data: str) -> None:
         super().__init__(description=description)
+        self.may_change = set(_MAY_CHANGE)
         self._recipes, add = recipes, self.add_argument
         add("--devices", type=int, help="how many; with no accelerator, the CPU is split up")
         add("--platform", choices=["cpu", "gpu", "tpu"], help="default: accelerators, if any")
@@ -57,8 +66,9 @@ class Command(argparse.ArgumentParser):
         add = self.add_argument_group("the run's folder").add_argument
         add("--out", metavar="RUN", help="a new or empty folder; default: one under runs/")
         add("--resume", action="store_true", help="go on with the run in --out, and its flags")
+        add("--data-changed", action="store_true", help="resume although the files differ")
         add("--save-every", type=int, metavar="N", help="steps; default: by the clock")
-        add("--tensorboard", action="store_true", help="write the metrics for TensorBoard too")
+        add("--tensorboard", action=argparse.BooleanOptionalAction, default=False)
 
         note = "Slurm needs none of these. --devices then counts those of one process."
         add = self.add_argument_group("several processes", note).add_argument
@@ -75,7 +85,8 @@ class Command(argparse.ArgumentParser):
             join_processes(*others, devices=flags.devices)
             self._mesh = make_mesh(flags.devices, flags.platform)
             use_compilation_cache()
-            yield flags
+            with plain_warnings():
+                yield flags
         except (SparseError, BackendError, FloatingPointError) as error:
             print(f"error: {error}", file=sys.stderr)
             _exit(1)
@@ -86,6 +97,11 @@ class Command(argparse.ArgumentParser):
                 raise
             traceback.print_exc()
             _exit(1)
+
+    def stored_schema(self) -> Schema | None:
+        """Returns the schema for `--data-changed`: that of the run. Call it in `running`."""
+        record = self._flags.data_changed and self._stored.get("schema")
+        return Schema.from_record(record) if record else None
 
     def settings(self, train_set: Sized) -> Settings:
         """Returns the recipe's settings, with the flags that were given. Call it in `running`."""
@@ -107,6 +123,7 @@ class Command(argparse.ArgumentParser):
             task=task,
             out=flags.out,
             resume=flags.resume,
+            data_changed=flags.data_changed,
             save_every=flags.save_every,
             tensorboard=flags.tensorboard,
             notes={"flags": kept},
@@ -119,14 +136,25 @@ class Command(argparse.ArgumentParser):
             raise SparseError("--resume needs the run's folder: --out RUN")
         self._stored: dict[str, Any] = (flags.resume and stored_description(flags.out)) or {}
         if earlier := self._stored.get("notes", {}).get("flags"):
-            flags = self.parse_args(namespace=argparse.Namespace(**earlier))
-            if flags.recipe != earlier["recipe"] or flags.recipe not in self._recipes:
-                raise SparseError(f"the run in {flags.out} has the recipe {earlier['recipe']}")
+            flags = self._resumed_flags(earlier)
         self._flags, self._recipe = flags, self._recipes[flags.recipe]
         if flags.width is None:
             flags.width = self._recipe.width
         if not 0 < flags.width < float("inf"):
             raise SparseError(f"width must be a positive number, not {flags.width}")
+        return flags
+
+    def _resumed_flags(self, earlier: dict[str, Any]) -> argparse.Namespace:
+        given = vars(self.parse_args(namespace=argparse.Namespace(**dict.fromkeys(earlier))))
+        # As defaults, since argparse converts those that are text by their flag's `type`.
+        self.set_defaults(**{name: old for name, old in earlier.items() if given[name] is None})
+        flags = self.parse_args()
+        free = self.may_change | set(_SETTINGS)  # `fit` compares the settings that result.
+        fixed = {name: old for name, old in earlier.items() if name not in free}
+        problem = f"the run in {flags.out} has other flags"
+        require_same(fixed, as_json(vars(flags)), problem)
+        if flags.recipe not in self._recipes:
+            raise SparseError(f"{problem}: its recipe is {flags.recipe}")
         return flags
 
     def _first_devices(self) -> int:

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 from flax import nnx
@@ -14,6 +15,7 @@ from jaxsparse.train.storage import as_json
 from jaxsparse.train.task import Source, Task
 
 _MAY_CHANGE = {"devices", "notes", "settings.steps", "settings.eval_every"}
+_OF_THE_DATA = "training_samples", "schema"
 
 
 def describe(
@@ -43,6 +45,18 @@ def require_same(old: Mapping[str, Any], new: Mapping[str, Any], problem: str) -
     if found := list(_differences(old, new, "")):
         more = f"; and {len(found) - 3} more" if len(found) > 3 else ""
         raise SparseError(f"{problem}: {'; '.join(found[:3])}{more}")
+
+
+def require_resumable(
+    old: Mapping[str, Any], new: Mapping[str, Any], run: Path, data_changed: bool
+) -> None:
+    """`require_same` for the run in a folder, with advice if it is the data that differs."""
+    problem = f"the run in {run} is not this one"
+    require_same({key: old[key] for key in old if key not in _OF_THE_DATA}, new, problem)
+    if not data_changed:
+        advice = "to go on with other files, add --data-changed, or data_changed=True"
+        require_same({key: old[key] for key in _OF_THE_DATA}, new, f"{problem} ({advice})")
+    require_same({"schema": old["schema"]}, new, f"{problem} (give the data set the run's schema)")
 
 
 def _differences(old: Any, new: Any, name: str) -> Iterator[str]:

@@ -99,18 +99,17 @@ def read_sample(
         raise SparseError(str(error) if name in str(error) else f"{name}: {error}") from None
 
 
-def require_shares(batch_size: int, shards: int) -> None:
-    """Raises if the last process would get no sample of a training batch."""
-    count = processes.place()[1]
-    if math.ceil(batch_size / shards) * (shards - shards // count) >= batch_size:
+def require_shares(batch_size: int) -> None:
+    """Raises if a process would get no sample of a training batch."""
+    if batch_size < (count := processes.place()[1]):
         raise SparseError(f"a batch of {batch_size} leaves one of the {count} processes no sample")
 
 
 class _Loader:
     def __init__(self, positions: range, batch_size: int, shards: int, plans: Plans) -> None:
-        self.process, count = processes.place()
+        self.process, self.count = processes.place()
         self.positions, self.batch_size, self.plans = positions, batch_size, plans
-        self.shards, self.per_shard = shards // count, math.ceil(batch_size / shards)
+        self.shards, self.per_shard = shards // self.count, math.ceil(batch_size / shards)
         self.own_size = self.shards * self.per_shard
         self.latest = copy.deepcopy(plans)  # For the thread that collates: replaced, never changed.
 
@@ -145,7 +144,8 @@ class _Loader:
         return (self.positions[start : start + self.batch_size] for start in starts)
 
     def _own(self, turn: range) -> range:
-        return turn[self.process * self.own_size :][: self.own_size]
+        start, stop = (math.ceil(len(turn) * (self.process + i) / self.count) for i in (0, 1))
+        return turn[start:stop]
 
     def _to_read(self, turn: range) -> range:
         """A process with no sample left still has to run the step, on one that is not scored."""

@@ -19,7 +19,7 @@ from jaxsparse.train.loader import Stream, read_sample, require_shares, training
 from jaxsparse.train.pictures import Pictures
 from jaxsparse.train.reporting import naming, progress_bar, say
 from jaxsparse.train.run import Run
-from jaxsparse.train.run_folder import stored_description
+from jaxsparse.train.run_folder import is_evaluation, stored_description
 from jaxsparse.train.segmentation import default_task
 from jaxsparse.train.settings import Settings
 from jaxsparse.train.signals import Signals, Stopped, stop_for
@@ -38,6 +38,7 @@ def fit(
     task: Task | None = None,
     out: str | os.PathLike[str] | None = None,
     resume: bool = False,
+    data_changed: bool = False,
     save_every: int | None = None,
     tensorboard: bool = False,
     notes: Mapping[str, Any] | None = None,
@@ -58,6 +59,8 @@ def fit(
       out: a new or empty folder; by default one under `runs/`.
       resume: goes on from the last whole checkpoint in `out`, if there is one. Only the devices,
         `steps` and `eval_every` may differ from the run's.
+      data_changed: resumes although the training set has another number of samples, as after a
+        bad file was taken out. Their order then changes too.
       save_every: steps between checkpoints. By default they come by the clock. Every evaluation
         has one too.
       tensorboard: also writes the metrics as TensorBoard events.
@@ -69,7 +72,7 @@ def fit(
     if save_every is not None:
         static_int(save_every, "save_every", 1)
     if tensorboard:
-        board.writer_class()
+        board.require_package()
     if len(train_set) == 0 or len(val_set) == 0:
         raise SparseError("the training and the validation set each need at least one sample")
     # A run keeps its batch size on other devices, some of which then get fewer samples.
@@ -78,14 +81,14 @@ def fit(
             f"the batch size counts the samples of all devices, so {settings.batch_size} must be a "
             f"multiple of the {mesh.size} devices"
         )
-    require_shares(settings.batch_size, mesh.size)
+    require_shares(settings.batch_size)
     # A validation set that does not fit must not end a long run.
     processes.on_first(lambda: bool(read_sample(task, val_set, 0, settings, None)))
 
     trainer = Trainer(model, optimizer, mesh, task)
     run = Run(trainer, describe(model, task, train_set, settings, mesh.size, notes), save_every)
     with contextlib.closing(run):
-        run.open(out, resume, tensorboard)
+        run.open(out, resume=resume, data_changed=data_changed, tensorboard=tensorboard)
         try:
             return _Loop(run, train_set, val_set, settings).run_saving()
         finally:
@@ -124,7 +127,8 @@ class _Loop:
                 bar.set_postfix(loss=f"{self._step(stream):.3f}", refresh=False)
                 bar.update()
         report = self._evaluate()
-        if run.folder and (losses := [r["loss"] for r in run.folder.records() if "waited" in r]):
+        records = run.folder.records() if run.folder else []
+        if losses := [record["loss"] for record in records if not is_evaluation(record)]:
             say(f"Loss {losses[0]:.3f} at the first step, {losses[-1]:.3f} at the last.")
         return report
 
@@ -163,7 +167,8 @@ class _Loop:
     def _save_after(self, error: Exception) -> None:
         """Keeps the last good state. Failing at that must not hide the first error."""
         # Every process has these errors at once. After another, some may be in any collective.
-        everywhere = isinstance(error, Stopped | SparseError | FloatingPointError)
+        ours = isinstance(error, Stopped | SparseError | FloatingPointError)
+        everywhere = ours or processes.was_shared(error)
         try:
             processes.on_first(self.run.save) if everywhere else self.run.save()
         except SparseError as failure:
@@ -171,5 +176,8 @@ class _Loop:
                 raise failure from None
             say(f"Also, {failure}")
         if saved := checkpoints.steps(self.run.path):
-            say(f"Stopped. Step {saved[-1]} is saved: go on with --out {self.run.path} --resume.")
+            advice = f"go on with --out {self.run.path} --resume"
+            if not isinstance(error, Stopped):
+                advice = f"mend the cause, and {advice}. Add --data-changed if the files differ"
+            say(f"Stopped. Step {saved[-1]} is saved: {advice}.")
         self.pictures.draw(None)

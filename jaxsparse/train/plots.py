@@ -10,6 +10,7 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
 from jaxsparse.train.metrics import Scores
+from jaxsparse.train.run_folder import is_evaluation
 from jaxsparse.train.task import View
 
 _TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}  # A name's "$" is no formula.
@@ -19,8 +20,8 @@ _UNLABELLED, _RIGHT, _WRONG = (0.92, 0.92, 0.92), (0.75, 0.75, 0.75), (0.85, 0.1
 
 def curves(records: Sequence[Mapping[str, Any]]) -> Figure:
     """Draws the loss of each step, and the first scores of each evaluation."""
-    steps = [record for record in records if "waited" in record]
-    scores = [record for record in records if "waited" not in record]
+    steps = [record for record in records if not is_evaluation(record)]
+    scores = [record for record in records if is_evaluation(record)]
     last = scores[-1] if scores else {}
     names = [n for n, value in last.items() if n != "step" and isinstance(value, float)][:_PANELS]
     figure = _figure(5.5 + 5.5 * bool(names), 4)
@@ -36,7 +37,7 @@ def curves(records: Sequence[Mapping[str, Any]]) -> Figure:
         left.set_yscale("log")
     left.set_title("Training loss")
     for axes in right:
-        points = {n: [(r["step"], r[n]) for r in scores if n in r] for n in names}
+        points = {n: [(r["step"], r[n]) for r in scores if r.get(n) is not None] for n in names}
         lines = [axes.plot(*zip(*points[n], strict=True), marker="o")[0] for n in names]
         _plain(axes.legend(lines, [f"{name} {last[name]:.3f}" for name in names]))
         axes.set_title("Validation")

@@ -11,10 +11,10 @@ from jaxsparse.errors import SparseError
 from jaxsparse.train import checkpoints, storage
 from jaxsparse.train.board import Board
 from jaxsparse.train.checkpoints import Checkpoint
-from jaxsparse.train.description import require_same
+from jaxsparse.train.description import require_resumable, require_same
 from jaxsparse.train.loader import Plans
 from jaxsparse.train.reporting import say
-from jaxsparse.train.run_folder import RunFolder, stored_description
+from jaxsparse.train.run_folder import RunFolder, is_evaluation, stored_description
 from jaxsparse.train.step import Trainer
 
 # With no `save_every`, checkpoints are at least so many seconds apart, and so many times as long as
@@ -43,9 +43,16 @@ class Run:
         self._board: Board | None = None
         self._due = 0.0
 
-    def open(self, out: str | os.PathLike[str] | None, resume: bool, tensorboard: bool) -> None:
+    def open(
+        self,
+        out: str | os.PathLike[str] | None,
+        *,
+        resume: bool,
+        data_changed: bool,
+        tensorboard: bool,
+    ) -> None:
         """Claims the folder, and with `resume` gives the trainer its last whole checkpoint."""
-        path, step = processes.on_first(lambda: self._claim(out, resume))
+        path, step = processes.on_first(lambda: self._claim(out, resume, data_changed))
         self.path = Path(path)
         processes.share(lambda: self._follow(step))
         self._require_agreement()
@@ -55,9 +62,8 @@ class Run:
         say(f"{nothing}{start} {path}. The first step compiles, which takes a while.")
 
     def close(self) -> None:
-        for part in (self._board, self.folder):
-            if part is not None:
-                part.close()
+        if self.folder is not None:
+            self.folder.close()
 
     def log(self, **record: Any) -> None:
         record = {"step": self.step} | record
@@ -90,14 +96,21 @@ class Run:
     def _plans(self) -> dict[str, Plans]:
         return self.plans | {"new_sites": self.trainer.plans}
 
-    def _claim(self, out: str | os.PathLike[str] | None, resume: bool) -> tuple[str, int]:
+    def _claim(
+        self, out: str | os.PathLike[str] | None, resume: bool, data_changed: bool
+    ) -> tuple[str, int]:
         self.folder = RunFolder(out, resume)
         path = self.folder.path
         if (stored := stored_description(path)) is not None:
-            require_same(stored, self._description, f"the run in {path} is not this one")
+            require_resumable(stored, self._description, path, data_changed)
             self._description["devices"] = stored["devices"]  # A recipe may depend on them.
             if (checkpoint := checkpoints.load_last(path)) is not None:
                 self._restore(checkpoint)
+            elif any(map(is_evaluation, self.folder.records())):  # Each follows a checkpoint.
+                raise SparseError(
+                    f"the run in {path} has scores, but its checkpoints are gone. Put them back, "
+                    "or choose a new folder."
+                )
         return str(path), self.step
 
     def _follow(self, step: int) -> None:
@@ -129,5 +142,7 @@ class Run:
         assert self.folder is not None
         with storage.writing(f"to {self.path}"):
             checkpoints.set_aside(self.path, after=self.step)
-        self.folder.begin(self._description, self.step)
+        steps, every = (self._description["settings"][name] for name in ("steps", "eval_every"))
+        evaluates = self.step == steps or bool(every and self.step % every == 0)
+        self.folder.begin(self._description, self.step, evaluates)
         self._board = Board(self.path, self.step) if tensorboard else None

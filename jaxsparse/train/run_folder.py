@@ -20,6 +20,11 @@ def stored_description(path: str | os.PathLike[str]) -> dict[str, Any] | None:
     return storage.read_record(file) if file.exists() else None
 
 
+def is_evaluation(record: Mapping[str, Any]) -> bool:
+    """Tells the two kinds of line in `metrics.jsonl` apart. The other is a training step's."""
+    return "waited" not in record
+
+
 class RunFolder:
     """Claims a folder until `close`. With no path, it makes a new one under `runs/`.
 
@@ -43,11 +48,13 @@ class RunFolder:
     def close(self) -> None:
         os.close(self._lock)
 
-    def begin(self, description: Mapping[str, Any], step: int) -> None:
-        """Writes `run.json`, and drops the metrics that came after that step's own."""
-        records = self.records()
-        own = [record for record in records if record["step"] == step][:1]
-        kept = [record for record in records if record["step"] < step] + own
+    def begin(self, description: Mapping[str, Any], step: int, evaluates: bool) -> None:
+        """Writes `run.json`, and drops the metrics that a run from `step` on will write again."""
+        kept = [
+            record
+            for record in self.records()
+            if record["step"] + (evaluates and is_evaluation(record)) <= step
+        ]
         with storage.writing(f"to {self.path}"):
             storage.write_record(self.path / "run.json", description)
             storage.replace_file(self._metrics, "".join(map(_line, kept)).encode())
@@ -89,7 +96,8 @@ class RunFolder:
 
 
 def _line(record: Mapping[str, Any]) -> str:
-    return json.dumps(record, allow_nan=False) + "\n"
+    finite = json.loads(json.dumps(record), parse_constant=lambda _: None)  # JSON has no NaN.
+    return json.dumps(finite) + "\n"
 
 
 def _fresh_folder() -> Path:

@@ -14,14 +14,16 @@ FORMAT = 1  # Of the run folder and its checkpoints.
 PARTIAL = ".partial"  # Ends the name of whatever is not yet whole, or no longer.
 
 
-class NewerFormatError(SparseError):
-    """A later release has written the file."""
+class DamagedError(SparseError):
+    """A file is missing or wrong, as opposed to out of reach or from a later release."""
 
 
 def as_json(value: Any) -> Any:
     """Returns a value as a file would give it back. What JSON cannot hold leaves its name."""
 
     def plain(x: Any) -> Any:
+        if isinstance(x, os.PathLike):
+            return os.fspath(x)
         return x.tolist() if hasattr(x, "tolist") else getattr(x, "__name__", type(x).__name__)
 
     return json.loads(json.dumps(value, default=plain))
@@ -36,15 +38,15 @@ def read_record(path: Path) -> dict[str, Any]:
     """Returns what `write_record` was given."""
     try:
         record = json.loads(path.read_bytes())
+    except (FileNotFoundError, ValueError) as error:
+        raise DamagedError(f"{path} is damaged: {error}") from None
     except OSError as error:
         raise SparseError(f"cannot read {path}: {error.strerror}") from None
-    except ValueError as error:
-        raise SparseError(f"{path} is damaged: {error}") from None
     if not isinstance(record, dict) or not isinstance(record.get("format"), int):
-        raise SparseError(f"{path} has no format version, so jaxsparse did not write it")
+        raise DamagedError(f"{path} has no format version, so jaxsparse did not write it")
     version, writer = record.pop("format"), record.pop("jaxsparse", "unknown")
     if version > FORMAT:
-        raise NewerFormatError(
+        raise SparseError(
             f"{path} has format {version}, from jaxsparse {writer}. This is {__version__}, which "
             f"reads up to format {FORMAT}: upgrade it."
         )

@@ -156,3 +156,17 @@ def test_a_file_that_changes_during_a_run_is_named(tmp_path, rng):
     write_ply(tmp_path / "a.ply", np.eye(3), label=np.int32([2, 6, 2]))
     with pytest.raises(js.SparseError, match=r"a\.ply has changed"):
         train_set[0]
+
+
+def test_other_files_keep_a_runs_schema(tmp_path, rng):
+    for i in range(3):
+        tile(tmp_path / f"{i}.ply", rng)
+    schema = LabelledClouds.split(tmp_path, 0.1)[0].schema
+    tile(tmp_path / "0.ply", rng, (9, 64))
+    with pytest.warns(UserWarning, match=r"no class for the labels 9 of .*0\.ply"):
+        train_set, val_set = LabelledClouds.split(tmp_path, 0.1, schema=schema)
+    assert train_set.schema == val_set.schema == schema
+    assert train_set[0].labels[:2].tolist() == [-1, 2]
+    write_ply(tmp_path / "0.ply", rng.random((3, 3)), label=np.int32([2, 2, 6]))
+    with pytest.raises(js.SparseError, match=r"takes intensity, which is missing in .*0\.ply"):
+        LabelledClouds.split(tmp_path, 0.1, schema=schema)

@@ -101,6 +101,7 @@ def cut_data(folder):
         lambda folder: shutil.rmtree(folder / "arrays"),
         lambda folder: (folder / "checkpoint.json").write_text("{"),
         lambda folder: edit(folder, checksum=0),
+        lambda folder: edit(folder, name="another"),
     ],
 )
 def test_a_damaged_checkpoint_is_passed_over_and_kept(run, damage):
@@ -118,3 +119,25 @@ def test_a_newer_format_is_not_taken_for_damage(run):
     edit(run / "checkpoints/9", format=2, jaxsparse="7.0")
     with pytest.raises(js.SparseError, match=r"format 2, from jaxsparse 7\.0.*upgrade"):
         checkpoints.load_last(run)
+
+
+def test_a_file_that_is_out_of_reach_is_not_taken_for_damage(run):
+    file = next(run.glob("checkpoints/9/arrays/**/d/*"))
+    cut_data(run / "checkpoints/9")
+    file.unlink()
+    file.symlink_to(file.name)  # Unlike a missing permission, a loop also stops root.
+    with pytest.raises(js.SparseError, match=r"cannot read .*checkpoints/9"):
+        checkpoints.load_last(run)
+
+
+def test_a_path_is_no_pattern(tmp_path):
+    run = tmp_path / "site [2] *? é"
+    checkpoints.save(run, at(1))
+    assert_holds(run.rename(tmp_path / "[moved]"), 1)
+
+
+def test_a_save_that_cannot_be_read_back_replaces_nothing(run, monkeypatch):
+    monkeypatch.setattr(storage, "sync", lambda path: cut_data(run / "checkpoints/10.partial"))
+    with pytest.raises(js.SparseError, match=r"cannot save step 10.*from step 9"):
+        checkpoints.save(run, at(10))
+    assert names(run) == ["2", "9"]

@@ -1,13 +1,17 @@
+import resource
 import struct
 
 import numpy as np
 import pytest
 from matplotlib import image
 from tensorboardX.proto.event_pb2 import Event
+from tensorboardX.record_writer import masked_crc32c
 
+import jaxsparse as js
 from jaxsparse import train
 from jaxsparse.train import plots
 from jaxsparse.train.board import Board
+from jaxsparse.train.run_folder import RunFolder
 
 NAMES = ["$\\broken{$", "_hidden", "x" * 200]
 
@@ -55,10 +59,31 @@ def test_curves(scores):
 def test_tensorboard_gets_every_number(tmp_path):
     board = Board(tmp_path, done=4)
     board.log({"step": 5, "loss": 0.25, "iou": {"car": 0.5}})
-    board.close()
     data, found = b"".join(f.read_bytes() for f in (tmp_path / "tensorboard").iterdir()), []
     while data:
         (size,) = struct.unpack_from("<Q", data)
+        assert data[12 + size : 16 + size] == struct.pack("<I", masked_crc32c(data[12:][:size]))
         event, data = Event.FromString(data[12 : 12 + size]), data[16 + size :]
         found += [(event.step, value.tag, value.simple_value) for value in event.summary.value]
     assert found == [(5, "loss", 0.25), (5, "iou/car", 0.5)]
+
+
+def test_tensorboard_reports_a_full_disk(tmp_path):
+    board = Board(tmp_path, done=0)
+    (file,) = (tmp_path / "tensorboard").iterdir()
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (file.stat().st_size, limits[1]))
+    try:
+        with pytest.raises(js.SparseError, match=r"cannot write .*tfevents"):
+            board.log({"step": 1, "loss": 0.25})
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+
+def test_a_score_that_is_no_number_is_logged_as_null_and_not_drawn(tmp_path):
+    folder = RunFolder(tmp_path, resume=False)
+    folder.log({"step": 1, "error": np.nan, "parts": {"a": np.inf}})
+    folder.log({"step": 2, "error": 0.5})
+    folder.close()
+    assert folder.records()[0] == {"step": 1, "error": None, "parts": {"a": None}}
+    assert plots.curves(folder.records()).axes[1].lines[0].get_xydata().tolist() == [[2, 0.5]]

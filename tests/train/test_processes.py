@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import jaxsparse as js
-from jaxsparse import train
-from jaxsparse.train import checkpoints
+from jaxsparse import processes, train
+from jaxsparse.train import checkpoints, loader
 from tests.helpers import assert_close
 from tests.train.runs import finish, losses, records, start, wait_for_step
 
@@ -90,6 +90,19 @@ def test_they_resume_after_one_is_killed_and_after_one_is_told_to_stop(folder):
 def test_a_scan_that_one_cannot_read_stops_both(folder):
     outputs = [finish(process, 1) for process in start_pair(folder / "broken", "--broken", 3)]
     assert all("scan 3: it is unreadable" in out and "Traceback" not in out for out in outputs)
+
+
+@pytest.mark.parametrize(("batch", "shards"), [(4, 16), (9, 8), (8, 8), (13, 4)])
+def test_four_processes_share_a_batch_evenly(batch, shards, monkeypatch):
+    shares = []
+    for index in range(4):
+        monkeypatch.setattr(processes, "place", lambda index=index: (index, 4))
+        own = loader._Loader(range(batch), batch, shards, [])
+        shares.append(own._own(range(batch)))
+        assert batch // 4 <= len(shares[-1]) <= own.own_size
+    assert [sample for share in shares for sample in share] == list(range(batch))
+    with pytest.raises(js.SparseError, match="a batch of 3 leaves one of the 4"):
+        loader.require_shares(3)
 
 
 @pytest.mark.parametrize(

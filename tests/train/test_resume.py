@@ -137,6 +137,24 @@ def test_it_goes_on_for_longer_on_more_devices_than_samples(folder, killed):
     assert (stored["devices"], stored["settings"]["steps"]) == (2, 9)
 
 
+def test_an_ended_run_keeps_its_score_when_it_goes_on_with_other_data(tmp_path):
+    settings = dataclasses.replace(SETTINGS, steps=1, eval_every=None)
+    fit(tmp_path, settings=settings)
+    before, longer = records(tmp_path), dataclasses.replace(settings, steps=2)
+    fit(tmp_path, train_set=Blobs([60] * 15), settings=longer, resume=True, data_changed=True)
+    assert records(tmp_path)[:2] == before
+    assert [record["step"] for record in records(tmp_path)] == [1, 1, 2, 2]
+    assert json.loads((tmp_path / "run.json").read_text())["training_samples"] == 15
+
+
+def test_a_run_whose_checkpoints_were_deleted_is_not_begun_again(killed):
+    shutil.rmtree(killed / "checkpoints")
+    before = records(killed)
+    with pytest.raises(js.SparseError, match="checkpoints are gone"):
+        fit(killed, resume=True)
+    assert records(killed) == before
+
+
 def other_head():
     model = Growing()
     model.head = js.nn.Linear(4, 2, use_bias=False, rngs=nnx.Rngs(0))
@@ -149,7 +167,7 @@ def other_head():
         (lambda: {"resume": False}, "not empty.*--resume"),
         (lambda: {"settings": dataclasses.replace(SETTINGS, seed=4)}, "seed is 3 there and 4 here"),
         (lambda: {"settings": dataclasses.replace(SETTINGS, steps=3)}, "at step 4, past the 3"),
-        (lambda: {"train_set": Blobs([60])}, "training_samples is 16 there and 1 here"),
+        (lambda: {"train_set": Blobs([60])}, "--data-changed.*samples is 16 there and 1 here"),
         (lambda: {"model": other_head()}, r"head.bias, which is float32\[2\] there and absent"),
     ],
 )

@@ -1,20 +1,17 @@
 """Files from other programs, against what other readers found in them."""
 
 import json
-import os
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 from jaxsparse.data.formats import read, read_mesh
+from tests.conftest import real_scans
 from tests.data.formats.peers import assert_only_classes_differ, assert_only_labels_differ
 
 
 def folder(name):
-    path = Path(os.environ.get("JAXSPARSE_DATA", ""), name)
-    if "JAXSPARSE_DATA" not in os.environ or not path.is_dir():
-        pytest.skip(f"needs real files: set JAXSPARSE_DATA to a folder that holds {name}/")
+    path = real_scans(name)
     for module in ("laspy", "lazrs", "plyfile", "lzf"):
         pytest.importorskip(module)
     return path

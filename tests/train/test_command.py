@@ -1,0 +1,53 @@
+"""The flags of a resumed run."""
+
+import sys
+from pathlib import Path
+
+import pytest
+
+from jaxsparse import train
+from jaxsparse.train import storage
+from tests.train.tiny_run import RECIPES, Blobs
+
+
+@pytest.fixture
+def parse(tmp_path, monkeypatch):
+    """Returns a command's flags, after a `fit` that stores them and does nothing else."""
+
+    def store(*_, notes, **__):
+        storage.write_record(tmp_path / "run.json", storage.as_json({"notes": notes}))
+
+    def parse(flags):
+        monkeypatch.setattr(sys, "argv", ["train", "--out", str(tmp_path), *flags.split()])
+        command = train.Command("", RECIPES, data="")
+        command.add_argument("--rate", type=float, default=0.1)
+        command.add_argument("--weights", type=Path)
+        command.add_argument("--tag", action="append")
+        command.may_change.add("tag")
+        with command.running() as args:
+            command.fit(None, Blobs([1]), Blobs([1]))
+        return args
+
+    monkeypatch.setattr("jaxsparse.train.command.fit", store)
+    monkeypatch.setattr("jaxsparse.train.command.use_compilation_cache", lambda: None)
+    return parse
+
+
+def test_flags_come_back_as_they_were_given(parse):
+    flags = "--rate 0.5 --weights a/b --tag x --tensorboard --steps 3"
+    first = vars(parse(flags)) | {"resume": True}
+    assert vars(parse("--resume")) == first
+    assert vars(parse(f"--resume {flags}")) == first
+    changed = {"tag": ["y"], "tensorboard": False, "steps": 4}
+    assert vars(parse("--resume --tag y --no-tensorboard --steps 4")) == first | changed
+
+
+@pytest.mark.parametrize(
+    ("flag", "message"),
+    [("--rate 0.2", "rate is 0.1 there and 0.2 here"), ("--weights w", "weights is None there")],
+)
+def test_another_value_of_a_scripts_own_flag_is_refused(parse, capsys, flag, message):
+    parse("")
+    with pytest.raises(SystemExit, match="1"):
+        parse(f"--resume {flag}")
+    assert message in capsys.readouterr().err
