@@ -99,8 +99,8 @@ class Command(argparse.ArgumentParser):
             _exit(1)
 
     def stored_schema(self) -> Schema | None:
-        """Returns the schema for `--data-changed`: that of the run. Call it in `running`."""
-        record = self._flags.data_changed and self._stored.get("schema")
+        """Returns the run's schema from `--data-changed` on, or else None. Call it in `running`."""
+        record = self._keeps_schema() and self._stored.get("schema")
         return Schema.from_record(record) if record else None
 
     def settings(self, train_set: Sized) -> Settings:
@@ -126,7 +126,7 @@ class Command(argparse.ArgumentParser):
             data_changed=flags.data_changed,
             save_every=flags.save_every,
             tensorboard=flags.tensorboard,
-            notes={"flags": kept},
+            notes={"flags": kept, "keeps_schema": self._keeps_schema()},
         )
         say(scores)
 
@@ -156,6 +156,9 @@ class Command(argparse.ArgumentParser):
         if flags.recipe not in self._recipes:
             raise SparseError(f"{problem}: its recipe is {flags.recipe}")
         return flags
+
+    def _keeps_schema(self) -> bool:
+        return self._flags.data_changed or self._stored.get("notes", {}).get("keeps_schema", False)
 
     def _first_devices(self) -> int:
         """A recipe's batch and warm-up stay those of the devices that the run began on."""

@@ -8,6 +8,7 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
+from scipy import ndimage
 
 from jaxsparse.train.metrics import Scores
 from jaxsparse.train.run_folder import is_evaluation
@@ -111,6 +112,10 @@ def _from_above(axes: Any, xy: np.ndarray, colours: np.ndarray) -> None:
     inside = ((cells >= 0) & (cells < pixels)).all(axis=1)
     top = np.full((pixels, pixels), -1)
     np.maximum.at(top, tuple(cells[inside].T[::-1]), np.flatnonzero(inside))
+    # A gap between neighbours takes the nearest colour, or surfaces would look washed out.
+    gaps = ndimage.binary_closing(top >= 0, np.ones((3, 3)))
+    nearest = ndimage.distance_transform_edt(top < 0, return_distances=False, return_indices=True)
+    top[gaps] = top[tuple(nearest[:, gaps])]
     image = np.where(top[..., None] >= 0, colours[top], 1.0)
     extent = middle[0] - half, middle[0] + half, middle[1] - half, middle[1] + half
     axes.imshow(image, origin="lower", extent=extent, interpolation="nearest")

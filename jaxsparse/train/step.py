@@ -118,7 +118,7 @@ class Trainer:
         params, others, optimizer = self._state
         model = from_host(nnx.merge_state(params, others), arrays["model"], "model")
         optimizer = from_host(optimizer, arrays["optimizer"], "optimizer")
-        params, others = nnx.split_state(model, nnx.Param, ...)  # type: ignore[misc]
+        params, others = nnx.split_state(model, nnx.Param, ...)
         self._state = distribute(_State(params, others, optimizer), NamedSharding(self.mesh, P()))
 
     def _make_pass(self, training: bool) -> _Pass:

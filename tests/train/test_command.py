@@ -1,13 +1,17 @@
 """The flags of a resumed run."""
 
+import dataclasses
 import sys
 from pathlib import Path
 
 import pytest
 
 from jaxsparse import train
+from jaxsparse.data import Schema
 from jaxsparse.train import storage
 from tests.train.tiny_run import RECIPES, Blobs
+
+SCHEMA = Schema(channels=("z",), ids=((2,), (6,)))
 
 
 @pytest.fixture
@@ -15,7 +19,8 @@ def parse(tmp_path, monkeypatch):
     """Returns a command's flags, after a `fit` that stores them and does nothing else."""
 
     def store(*_, notes, **__):
-        storage.write_record(tmp_path / "run.json", storage.as_json({"notes": notes}))
+        record = {"notes": notes, "schema": dataclasses.asdict(SCHEMA)}
+        storage.write_record(tmp_path / "run.json", storage.as_json(record))
 
     def parse(flags):
         monkeypatch.setattr(sys, "argv", ["train", "--out", str(tmp_path), *flags.split()])
@@ -26,6 +31,7 @@ def parse(tmp_path, monkeypatch):
         command.may_change.add("tag")
         with command.running() as args:
             command.fit(None, Blobs([1]), Blobs([1]))
+        args.schema = command.stored_schema()
         return args
 
     monkeypatch.setattr("jaxsparse.train.command.fit", store)
@@ -40,6 +46,11 @@ def test_flags_come_back_as_they_were_given(parse):
     assert vars(parse(f"--resume {flags}")) == first
     changed = {"tag": ["y"], "tensorboard": False, "steps": 4}
     assert vars(parse("--resume --tag y --no-tensorboard --steps 4")) == first | changed
+
+
+def test_the_schema_stays_the_runs_once_the_data_has_changed(parse):
+    starts = "", "--resume", "--resume --data-changed", "--resume"
+    assert [parse(flags).schema for flags in starts] == [None, None, SCHEMA, SCHEMA]
 
 
 @pytest.mark.parametrize(

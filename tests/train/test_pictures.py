@@ -37,6 +37,13 @@ def test_top_views_show_the_highest_point_and_every_error():
     assert right.get_title() == "Wrong: 33.3%"
 
 
+def test_a_surface_has_no_white_specks():
+    xyz, labels = np.indices((100, 100, 1)).reshape(3, -1).T, np.zeros(10_000, int)
+    pixels = plots.top_views([train.View(xyz, labels, labels)], NAMES).axes[0].images[0].get_array()
+    assert len(pixels) > 100
+    assert (pixels[10:-10, 10:-10] < 1).all()
+
+
 def test_the_confusion_matrix_has_true_classes_in_rows_and_names_as_text(tmp_path):
     scores = train.Scores(NAMES)
     scores.add(np.array([0, 0, 0, 0, 1]), np.array([0, 2, 2, 2, 1]))
