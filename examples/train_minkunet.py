@@ -4,13 +4,12 @@ from flax import nnx
 
 import jaxsparse as js
 from jaxsparse import nn, train
-from jaxsparse.cli.segmenting import SegmentationCommand
 
 MODELS = {"14": js.models.MinkUNet14, "18": js.models.MinkUNet18, "34": js.models.MinkUNet34}
 
 
 def main() -> None:
-    command = SegmentationCommand(__doc__, train.RECIPES["minkunet"])
+    command = train.SegmentationCommand(__doc__, train.RECIPES["minkunet"])
     command.add_argument("--model", default="14", choices=[*MODELS, "34A", "34B", "34C"])
     with command.running() as args:
         train_set, val_set = command.datasets(args)

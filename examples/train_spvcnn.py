@@ -4,11 +4,10 @@ from flax import nnx
 
 import jaxsparse as js
 from jaxsparse import nn, train
-from jaxsparse.cli.segmenting import SegmentationCommand
 
 
 def main() -> None:
-    command = SegmentationCommand(__doc__, train.RECIPES["spvcnn"])
+    command = train.SegmentationCommand(__doc__, train.RECIPES["spvcnn"])
     with command.running() as args:
         train_set, val_set = command.datasets(args)
         model = js.models.SPVCNN(

@@ -6,7 +6,7 @@ import laspy
 import numpy as np
 import pytest
 
-from jaxsparse.train import checkpoints
+from jaxsparse.train.runs import checkpoints
 from tests.train.runs import finish, losses, records, start, wait_for_step
 
 EXAMPLE = "examples/train_minkunet.py"

@@ -3,7 +3,7 @@
 import argparse
 from typing import Any
 
-from jaxsparse.data.listing import some
+from jaxsparse.data.datasets.listing import some
 from jaxsparse.errors import SparseError
 
 

@@ -4,18 +4,19 @@ from jaxsparse.data.augment import Augmentation
 from jaxsparse.data.batching import Batch, collate, place
 from jaxsparse.data.cloud import PointCloud
 from jaxsparse.data.dataset import Dataset
-from jaxsparse.data.folder import LabelledClouds
+from jaxsparse.data.datasets.folder import LabelledClouds
+from jaxsparse.data.datasets.kitti_pairs import SemanticKITTIPairs
+from jaxsparse.data.datasets.modelnet import ModelNet
+from jaxsparse.data.datasets.pair_folder import PairFolder
+from jaxsparse.data.datasets.scannet import ScanNet
+from jaxsparse.data.datasets.semantickitti import SemanticKITTI
 from jaxsparse.data.formats import read, read_mesh, write
-from jaxsparse.data.furniture import SimulatedFurniture
-from jaxsparse.data.kitti_pairs import SemanticKITTIPairs
-from jaxsparse.data.modelnet import ModelNet
-from jaxsparse.data.pairs import Pair, PairDataset, PairFolder
+from jaxsparse.data.pairs import Pair, PairDataset
 from jaxsparse.data.plan import CapacityPlan
-from jaxsparse.data.scannet import ScanNet
 from jaxsparse.data.schema import Schema
-from jaxsparse.data.semantickitti import SemanticKITTI
-from jaxsparse.data.street_pairs import SimulatedPairs
-from jaxsparse.data.streets import SimulatedStreets
+from jaxsparse.data.simulated.furniture import SimulatedFurniture
+from jaxsparse.data.simulated.street_pairs import SimulatedPairs
+from jaxsparse.data.simulated.streets import SimulatedStreets
 from jaxsparse.data.voxels import Quantized, quantize
 
 __all__ = [

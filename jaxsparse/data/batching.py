@@ -13,9 +13,8 @@ from jaxsparse.data.voxels import VoxelSize, distinct_rows, in_cells
 from jaxsparse.errors import SparseError
 from jaxsparse.tensor import Fault, TensorField
 from jaxsparse.tensor.arguments import static_int
-from jaxsparse.tensor.field import Points
+from jaxsparse.tensor.field import BLOCK, Points
 
-BLOCK = 1024  # Cells. A multiple of every usual stride, so a shift by it splits no voxel.
 _MAX_POSITION = 2**24  # float32 tells cells apart up to here.
 _SMALLEST = np.finfo(np.float32).smallest_normal
 
@@ -140,10 +139,10 @@ def assemble(
         positions=positions,
         batch_index=batch,
         batch_size=per_shard,
-        fault=Fault(np.tile(Fault().state, (count, 1))),
+        fault=Fault(np.tile(Fault()._state, (count, 1))),
     ).with_capacities(plan.voxels)
     result = Batch(
-        TensorField.unchecked(feats, plan.apply(points)),
+        TensorField._unchecked(feats, plan.apply(points)),
         None if label_axes is None else labels,
         origin,
     )

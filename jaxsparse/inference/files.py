@@ -11,9 +11,10 @@ from typing import Any
 from flax import nnx
 from jax.sharding import Mesh
 
-from jaxsparse.data import PointCloud, Schema, fields
+from jaxsparse.data import PointCloud, Schema
+from jaxsparse.data.datasets import fields
+from jaxsparse.data.datasets.listing import some
 from jaxsparse.data.formats import check_labels, scans, write_labelled
-from jaxsparse.data.listing import some
 from jaxsparse.errors import SparseError
 from jaxsparse.inference.labeller import Labeller, Result, Run
 from jaxsparse.inference.paths import Job, Name, Names, as_paths, clouds_in, jobs_for, still_to_do

@@ -17,15 +17,16 @@ from jax.sharding import Mesh
 from tqdm import tqdm
 
 from jaxsparse import train
-from jaxsparse.data import Batch, CapacityPlan, PointCloud, Schema, fields, quantize
+from jaxsparse.data import Batch, CapacityPlan, PointCloud, Schema, quantize
 from jaxsparse.data.batching import Placed, assemble, fullest_shard, place, reserve
+from jaxsparse.data.datasets import fields
 from jaxsparse.data.schema import ground
 from jaxsparse.data.tiles import Tile, cut
 from jaxsparse.errors import SparseError
 from jaxsparse.kernels.kernel_map import MAX_COORD
 from jaxsparse.tensor import Fault
 from jaxsparse.train.prefetch import prefetch
-from jaxsparse.train.task import Batches
+from jaxsparse.train.tasks.base import Batches
 
 Run = str | os.PathLike[str] | train.TrainedRun
 Reader = tuple[str, Callable[[], PointCloud]]  # A cloud's name, and what returns it.

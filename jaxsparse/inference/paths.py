@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from jaxsparse.data import ScanNet, SemanticKITTI
+from jaxsparse.data.datasets.listing import cloud_files
 from jaxsparse.data.formats import SUFFIXES, labelled_name
-from jaxsparse.data.listing import cloud_files
 from jaxsparse.errors import SparseError
 
 Name = str | os.PathLike[str]

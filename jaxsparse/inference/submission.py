@@ -10,7 +10,7 @@ from flax import nnx
 from jax.sharding import Mesh
 
 from jaxsparse.data import SemanticKITTI
-from jaxsparse.data.semantickitti import SCHEMA, SPLITS
+from jaxsparse.data.datasets.semantickitti import SCHEMA, SPLITS
 from jaxsparse.errors import SparseError
 from jaxsparse.inference.files import raise_for, write_all
 from jaxsparse.inference.labeller import Labeller, Run

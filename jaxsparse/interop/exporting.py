@@ -66,7 +66,7 @@ def inference(model: Any, example: Any, rows: int | None, keep_capacities: bool)
             "Of a Batch, pass its .points."
         )
     inputs = _input_types(example, rows)
-    reserved = example.layout.reserved if keep_capacities else Reservation()
+    reserved = example._layout._reserved if keep_capacities else Reservation()
     view = nnx.clone(model)
     view.eval()
     # On the host, the weights are tied to none of the devices that trained them.
@@ -75,7 +75,7 @@ def inference(model: Any, example: Any, rows: int | None, keep_capacities: bool)
 
     def function(feats: jax.Array, *places: jax.Array) -> dict[str, jax.Array]:
         x = _tensor_like(example, feats, *places)
-        x = x.unchecked(x.feats, dataclasses.replace(x.layout, reserved=reserved))
+        x = x._unchecked(x.feats, dataclasses.replace(x._layout, _reserved=reserved))
         return _outputs(x, nnx.merge(graph, jax.tree.map(jnp.asarray, state), copy=True)(x))
 
     return Inference(function, inputs)
@@ -83,7 +83,7 @@ def inference(model: Any, example: Any, rows: int | None, keep_capacities: bool)
 
 def _input_types(example: Tensor[Any], rows: int | None) -> dict[str, jax.ShapeDtypeStruct]:
     own_rows, channels = example.feats.shape[-2:]
-    rows, ndim = static_int(own_rows if rows is None else rows, "rows", 1), example.layout.ndim
+    rows, ndim = static_int(own_rows if rows is None else rows, "rows", 1), example._layout.ndim
     types = {"feats": jax.ShapeDtypeStruct((rows, channels), example.feats.dtype)}
     if isinstance(example, TensorField):
         types["positions"] = jax.ShapeDtypeStruct((rows, ndim), example.positions.dtype)

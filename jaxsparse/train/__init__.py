@@ -1,20 +1,21 @@
 """Data-parallel training: one loop, and the tasks that it can learn."""
 
-from jaxsparse.train.classification import Classification
 from jaxsparse.train.cluster import join_processes
 from jaxsparse.train.command import Command
 from jaxsparse.train.devices import AXIS, make_mesh, use_compilation_cache
 from jaxsparse.train.evaluation import evaluate
-from jaxsparse.train.flow.task import FlowEstimation
-from jaxsparse.train.labelling import cross_entropy
 from jaxsparse.train.loop import fit
-from jaxsparse.train.metrics import Figures, Scores
 from jaxsparse.train.recipes import RECIPES, Recipe, quick_recipe
-from jaxsparse.train.segmentation import Segmentation
+from jaxsparse.train.runs.trained import TrainedRun, load_run
+from jaxsparse.train.segmentation_command import SegmentationCommand
 from jaxsparse.train.settings import Settings
 from jaxsparse.train.step import Trainer
-from jaxsparse.train.task import Sample, Task, View, global_mean
-from jaxsparse.train.trained import TrainedRun, load_run
+from jaxsparse.train.tasks.base import Sample, Task, View, global_mean
+from jaxsparse.train.tasks.classification import Classification
+from jaxsparse.train.tasks.flow.task import FlowEstimation
+from jaxsparse.train.tasks.labelling import cross_entropy
+from jaxsparse.train.tasks.metrics import Figures, Scores
+from jaxsparse.train.tasks.segmentation import Segmentation
 
 __all__ = [
     "AXIS",
@@ -27,6 +28,7 @@ __all__ = [
     "Sample",
     "Scores",
     "Segmentation",
+    "SegmentationCommand",
     "Settings",
     "Task",
     "TrainedRun",

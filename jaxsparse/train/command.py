@@ -16,15 +16,15 @@ from jaxsparse.data import Schema
 from jaxsparse.errors import BackendError, SparseError
 from jaxsparse.messages import plain_warnings
 from jaxsparse.train.cluster import join_processes
-from jaxsparse.train.description import require_same
 from jaxsparse.train.devices import make_mesh, use_compilation_cache
 from jaxsparse.train.loop import fit
 from jaxsparse.train.recipes import Recipe
 from jaxsparse.train.reporting import say
-from jaxsparse.train.run_folder import stored_description
+from jaxsparse.train.runs.description import require_same
+from jaxsparse.train.runs.folder import stored_description
+from jaxsparse.train.runs.storage import as_json
 from jaxsparse.train.settings import Settings
-from jaxsparse.train.storage import as_json
-from jaxsparse.train.task import Source, Task
+from jaxsparse.train.tasks.base import Source, Task
 
 _SETTINGS = "steps", "batch_size", "voxel_size", "max_points", "crop", "eval_every", "seed"
 _OF_ONE_START = "out", "resume", "data_changed", "coordinator", "processes", "process_id"

@@ -13,10 +13,10 @@ from jax.sharding import Mesh
 from jaxsparse import processes
 from jaxsparse.train.loader import Plans, evaluation_batches
 from jaxsparse.train.reporting import naming, progress_bar
-from jaxsparse.train.segmentation import default_task
 from jaxsparse.train.settings import Settings
 from jaxsparse.train.step import Trainer
-from jaxsparse.train.task import Report, Sample, Source, Task
+from jaxsparse.train.tasks.base import Report, Sample, Source, Task
+from jaxsparse.train.tasks.segmentation import default_task
 
 Results = list[tuple[Sample, Any]]
 

@@ -20,7 +20,7 @@ from jaxsparse.data.batching import Placed, assemble, fullest_shard, reserve
 from jaxsparse.errors import SparseError
 from jaxsparse.train.prefetch import prefetch
 from jaxsparse.train.settings import Settings
-from jaxsparse.train.task import Batches, Sample, Source, Task
+from jaxsparse.train.tasks.base import Batches, Sample, Source, Task
 
 # Counted before the first batch, so that the first plan is likely to last: 32 samples, or up to 256
 # while they are small.

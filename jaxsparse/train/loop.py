@@ -13,18 +13,19 @@ from jax.sharding import Mesh
 from jaxsparse import processes
 from jaxsparse.errors import SparseError
 from jaxsparse.tensor.arguments import static_int
-from jaxsparse.train import board, checkpoints, evaluation
-from jaxsparse.train.description import describe
+from jaxsparse.train import evaluation
 from jaxsparse.train.loader import Stream, read_sample, require_shares, training_batches
-from jaxsparse.train.pictures import Pictures
 from jaxsparse.train.reporting import naming, progress_bar, say
-from jaxsparse.train.run import Run
-from jaxsparse.train.run_folder import is_evaluation, stored_description
-from jaxsparse.train.segmentation import default_task
+from jaxsparse.train.runs import board, checkpoints
+from jaxsparse.train.runs.description import describe
+from jaxsparse.train.runs.folder import is_evaluation, stored_description
+from jaxsparse.train.runs.pictures import Pictures
+from jaxsparse.train.runs.run import Run
 from jaxsparse.train.settings import Settings
 from jaxsparse.train.signals import Signals, Stopped, stop_for
 from jaxsparse.train.step import Trainer
-from jaxsparse.train.task import Report, Source, Task
+from jaxsparse.train.tasks.base import Report, Source, Task
+from jaxsparse.train.tasks.segmentation import default_task
 
 
 def fit(

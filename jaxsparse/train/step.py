@@ -20,7 +20,7 @@ from jaxsparse.kernels.primitive import varying_axes
 from jaxsparse.tensor import Fault, check, expand_shard, squeeze_shard
 from jaxsparse.tensor.census import makes_new_sites
 from jaxsparse.train.arrays import Named, distribute, from_host, own_shards, to_host, uncommitted
-from jaxsparse.train.task import Batches, Task
+from jaxsparse.train.tasks.base import Batches, Task
 
 
 class _State(NamedTuple):

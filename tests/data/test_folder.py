@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 
 import jaxsparse as js
-from jaxsparse.data import LabelledClouds, folder
-from jaxsparse.data.listing import split_files
+from jaxsparse.data import LabelledClouds
+from jaxsparse.data.datasets import folder
+from jaxsparse.data.datasets.listing import split_files
 from tests.data.files import write_ply
 from tests.helpers import assert_close
 

@@ -6,7 +6,6 @@ import pytest
 
 import jaxsparse as js
 from jaxsparse import train
-from jaxsparse.cli.segmenting import SegmentationCommand
 from tests.data.files import write_scene
 from tests.data.test_semantickitti import write_scan
 
@@ -18,7 +17,7 @@ def classes(monkeypatch, tmp_path):
 
     def found(*flags):
         monkeypatch.setattr(sys, "argv", ["train", "--data", str(tmp_path), *flags])
-        command = SegmentationCommand(None, train.RECIPES["spvcnn"])
+        command = train.SegmentationCommand(None, train.RECIPES["spvcnn"])
         with command.running() as args:
             return command.datasets(args)[0].class_names
 

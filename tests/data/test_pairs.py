@@ -3,9 +3,7 @@ import pytest
 from scipy.spatial import KDTree
 
 import jaxsparse as js
-from jaxsparse.data.kitti_pairs import SemanticKITTIPairs
-from jaxsparse.data.pairs import PairFolder
-from jaxsparse.data.street_pairs import SimulatedPairs
+from jaxsparse.data import PairFolder, SemanticKITTIPairs, SimulatedPairs
 from tests.flow_oracle import apply, random_motion
 from tests.helpers import assert_close
 

@@ -1,7 +1,7 @@
 import numpy as np
 
 from jaxsparse.data import Augmentation, PointCloud, SimulatedStreets
-from jaxsparse.data.lidar import Lidar
+from jaxsparse.data.simulated.lidar import Lidar
 
 
 def test_rays_stop_at_the_nearest_surface(rng):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import jaxsparse as js
-from jaxsparse.train import checkpoints, storage
+from jaxsparse.train.runs import checkpoints, storage
 
 
 def at(step, size=50):

@@ -8,7 +8,7 @@ import pytest
 
 from jaxsparse import train
 from jaxsparse.data import Schema
-from jaxsparse.train import storage
+from jaxsparse.train.runs import storage
 from tests.train.tiny_run import RECIPES, Blobs
 
 SCHEMA = Schema(channels=("z",), ids=((2,), (6,)))

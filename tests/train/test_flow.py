@@ -15,9 +15,9 @@ from jaxsparse.data import Augmentation, PointCloud
 from jaxsparse.data.batching import assemble
 from jaxsparse.data.pairs import Pair, PairDataset
 from jaxsparse.train import Settings
-from jaxsparse.train.flow import pairs as flow_pairs
-from jaxsparse.train.flow.scores import FlowScores, motion_errors
-from jaxsparse.train.flow.task import FlowEstimation
+from jaxsparse.train.tasks.flow import pairs as flow_pairs
+from jaxsparse.train.tasks.flow.scores import FlowScores, motion_errors
+from jaxsparse.train.tasks.flow.task import FlowEstimation
 from tests import flow_oracle as oracle
 from tests.helpers import assert_close, mesh_of
 
@@ -72,7 +72,7 @@ def loss_and_gradient(model, task, samples, devices):
     for clouds in zip(*(sample.clouds for sample in samples), strict=True):
         batch = assemble(clouds, devices, 4, None)
         feats = np.where(batch.points.batch[..., None] >= 0, batch.points.feats, np.nan)
-        points = js.TensorField.unchecked(feats, batch.points.layout)
+        points = js.TensorField._unchecked(feats, batch.points._layout)
         batches.append(dataclasses.replace(batch, points=points))
 
     def loss(params, batches, axis):

@@ -10,9 +10,9 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 from scipy import ndimage
 
-from jaxsparse.train.metrics import Scores
-from jaxsparse.train.run_folder import is_evaluation
-from jaxsparse.train.task import View
+from jaxsparse.train.runs.folder import is_evaluation
+from jaxsparse.train.tasks.base import View
+from jaxsparse.train.tasks.metrics import Scores
 
 _TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}  # A name's "$" is no formula.
 _PANELS, _CLASSES = 6, 40  # The most that are shown.

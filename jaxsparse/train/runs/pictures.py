@@ -4,11 +4,11 @@ import io
 import warnings
 from typing import Any
 
-from jaxsparse.train import storage
 from jaxsparse.train.evaluation import Results
-from jaxsparse.train.metrics import Scores
-from jaxsparse.train.run_folder import RunFolder
-from jaxsparse.train.task import Report, Task, View
+from jaxsparse.train.runs import storage
+from jaxsparse.train.runs.folder import RunFolder
+from jaxsparse.train.tasks.base import Report, Task, View
+from jaxsparse.train.tasks.metrics import Scores
 
 _VIEWS = 3
 

@@ -12,15 +12,15 @@ from jaxsparse.data import Augmentation, Batch, PointCloud
 from jaxsparse.data.batching import BLOCK, Placed, place
 from jaxsparse.data.pairs import Pair, PairDataset, transform
 from jaxsparse.errors import SparseError
-from jaxsparse.models.flow.network import SceneFlow
+from jaxsparse.models.flow.network import SceneFlow, flow_at_points, voxel_corners
 from jaxsparse.models.flow.rigid_bodies import clusters, nearest, rigid_bodies
 from jaxsparse.tensor import Fault, SparseTensor, TensorField
 from jaxsparse.tensor.arguments import static_int
-from jaxsparse.train.flow import losses, pairs
-from jaxsparse.train.flow.scores import FlowScores
-from jaxsparse.train.labelling import cross_entropy
 from jaxsparse.train.settings import Settings
-from jaxsparse.train.task import Batches, Sample, Task
+from jaxsparse.train.tasks.base import Batches, Sample, Task
+from jaxsparse.train.tasks.flow import losses, pairs
+from jaxsparse.train.tasks.flow.scores import FlowScores
+from jaxsparse.train.tasks.labelling import cross_entropy
 
 # The channels of a training source: its xyz, a flow to learn, and one number more. In full
 # training that is whether the flow is known; in weak training, the point's cluster.
@@ -92,7 +92,7 @@ class FlowEstimation(Task):
         result = model(source, target)
         offset = ops.gather(BLOCK * (batches[2].origin - batches[0].origin), scored.batch)
         scored = losses.points_at(scored.positions + offset, scored.mask, scored)
-        flow = model.interpolate(result.refined, scored)
+        flow = flow_at_points(result.refined, scored, model.neighbours, model.voxel_size)
         arrays = {"scored": flow.feats}
         if result.logits is not None and result.ego is not None:
             arrays |= {"given": result.flow.feats, "ego": result.ego.motion[0]}
@@ -155,7 +155,7 @@ class FlowEstimation(Task):
         )
 
         voxels = ops.voxelize(first.points, onto=result.refined, reduce="first")
-        corners = model.corners(voxels.replace(feats=voxels.feats[:, _XYZ]))
+        corners = voxel_corners(voxels.replace(feats=voxels.feats[:, _XYZ]), model.voxel_size)
         still = jnp.where(labels[0] == 0, voxels.batch, -1)
         ego = losses.ego_loss(result.ego.motion, corners, voxels.feats[:, _FLOW], still, axis_name)
         inlier = losses.inlier_loss(result.ego, axis_name)

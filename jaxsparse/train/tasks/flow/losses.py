@@ -14,7 +14,7 @@ from jaxsparse import ops
 from jaxsparse.models.flow.kabsch import kabsch_by_group, moved
 from jaxsparse.models.flow.matching import EgoMotion
 from jaxsparse.tensor import TensorField
-from jaxsparse.train.task import global_ratio
+from jaxsparse.train.tasks.base import global_ratio
 
 Axis = Hashable | None
 _CHAMFER_CLIP, _CHAMFER_POINTS = 1.0, 50
@@ -88,5 +88,5 @@ def points_at(xyz: jax.Array, keep: jax.Array, like: TensorField) -> TensorField
     They are not checked: a flow that is not finite shows in the loss, and is no fault of the input.
     """
     batch = jnp.where(keep, like.batch, -1)
-    layout = dataclasses.replace(like.layout, positions=xyz, batch_index=batch)
-    return TensorField.on(like.feats, layout)
+    layout = dataclasses.replace(like._layout, positions=xyz, batch_index=batch)
+    return TensorField._on(like.feats, layout)

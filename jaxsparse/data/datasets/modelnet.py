@@ -7,10 +7,10 @@ import numpy as np
 
 from jaxsparse.data.cloud import PointCloud
 from jaxsparse.data.dataset import Dataset
+from jaxsparse.data.datasets.listing import cloud_files, existing_folder, files_under
+from jaxsparse.data.datasets.surfaces import in_unit_ball, sample_triangles
 from jaxsparse.data.formats import read, read_mesh
 from jaxsparse.data.formats.optional import needed
-from jaxsparse.data.listing import cloud_files, existing_folder, files_under
-from jaxsparse.data.surfaces import in_unit_ball, sample_triangles
 from jaxsparse.errors import SparseError
 from jaxsparse.tensor.arguments import one_of, static_int
 

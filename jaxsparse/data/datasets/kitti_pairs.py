@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from jaxsparse.data.cloud import PointCloud
+from jaxsparse.data.datasets.semantickitti import SemanticKITTI
 from jaxsparse.data.pairs import (
     FROM_LIDAR,
     KITTI_GROUND,
@@ -17,7 +18,6 @@ from jaxsparse.data.pairs import (
     require_rigid,
     transform,
 )
-from jaxsparse.data.semantickitti import SemanticKITTI
 from jaxsparse.errors import SparseError
 from jaxsparse.tensor.arguments import one_of
 

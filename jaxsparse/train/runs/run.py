@@ -8,13 +8,13 @@ from typing import Any
 from jaxsparse import processes
 from jaxsparse.data import CapacityPlan
 from jaxsparse.errors import SparseError
-from jaxsparse.train import checkpoints, storage
-from jaxsparse.train.board import Board
-from jaxsparse.train.checkpoints import Checkpoint
-from jaxsparse.train.description import require_resumable, require_same
 from jaxsparse.train.loader import Plans
 from jaxsparse.train.reporting import say
-from jaxsparse.train.run_folder import RunFolder, is_evaluation, stored_description
+from jaxsparse.train.runs import checkpoints, storage
+from jaxsparse.train.runs.board import Board
+from jaxsparse.train.runs.checkpoints import Checkpoint
+from jaxsparse.train.runs.description import require_resumable, require_same
+from jaxsparse.train.runs.folder import RunFolder, is_evaluation, stored_description
 from jaxsparse.train.step import Trainer
 
 # With no `save_every`, checkpoints are at least so many seconds apart, and so many times as long as

@@ -10,9 +10,9 @@ from flax import nnx
 
 from jaxsparse.errors import SparseError
 from jaxsparse.models import catalogue
+from jaxsparse.train.runs.storage import as_json
 from jaxsparse.train.settings import Settings
-from jaxsparse.train.storage import as_json
-from jaxsparse.train.task import Source, Task
+from jaxsparse.train.tasks.base import Source, Task
 
 _MAY_CHANGE = {"devices", "notes", "settings.steps", "settings.eval_every"}
 _OF_THE_DATA = "training_samples", "schema"

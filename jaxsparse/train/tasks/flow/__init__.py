@@ -1,1 +1,3 @@
 """Training scene flow: its samples, losses and scores."""
+
+__all__: list[str] = []

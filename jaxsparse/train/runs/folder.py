@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxsparse.errors import SparseError
-from jaxsparse.train import storage
+from jaxsparse.train.runs import storage
 
 
 def stored_description(path: str | os.PathLike[str]) -> dict[str, Any] | None:

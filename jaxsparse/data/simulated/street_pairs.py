@@ -6,9 +6,9 @@ import math
 import numpy as np
 
 from jaxsparse.data.cloud import PointCloud
-from jaxsparse.data.lidar import Lidar, Vector
 from jaxsparse.data.pairs import FROM_LIDAR, KITTI_GROUND, SPLITS, Pair, PairDataset, transform
-from jaxsparse.data.streets import CAR, PERSON, Street
+from jaxsparse.data.simulated.lidar import Lidar, Vector
+from jaxsparse.data.simulated.streets import CAR, PERSON, Street
 from jaxsparse.tensor.arguments import one_of, static_int
 
 _MOVING = 100  # The label of the first moving car.

@@ -14,7 +14,7 @@ from jaxsparse.data.batching import Placed, place
 from jaxsparse.errors import SparseError
 from jaxsparse.kernels.primitive import accumulator
 from jaxsparse.tensor import Fault
-from jaxsparse.train.task import Batches, Task, global_mean
+from jaxsparse.train.tasks.base import Batches, Task, global_mean
 
 
 def cross_entropy(

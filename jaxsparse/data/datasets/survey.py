@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 from tqdm import tqdm
 
-from jaxsparse.data import fields
 from jaxsparse.data.cloud import PointCloud
-from jaxsparse.data.listing import some
+from jaxsparse.data.datasets import fields
+from jaxsparse.data.datasets.listing import some
 from jaxsparse.data.schema import Schema, ground, named_columns
 from jaxsparse.data.tiles import cut
 from jaxsparse.errors import SparseError

@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from jaxsparse.data.cloud import PointCloud
+from jaxsparse.data.datasets.scannet import is_scene, scene_labels
 from jaxsparse.data.formats import read
 from jaxsparse.data.formats.fields import COLOURS
-from jaxsparse.data.scannet import is_scene, scene_labels
 from jaxsparse.data.schema import AXES, named_columns
 from jaxsparse.errors import SparseError
 

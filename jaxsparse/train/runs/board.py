@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxsparse.errors import SparseError
-from jaxsparse.train.storage import writing
+from jaxsparse.train.runs.storage import writing
 
 
 def require_package() -> None:

@@ -3,16 +3,18 @@
 import argparse
 from collections.abc import Mapping
 
-from jaxsparse import data, train
-from jaxsparse.data.listing import some
+from jaxsparse import data
+from jaxsparse.data.datasets.listing import some
 from jaxsparse.errors import SparseError
+from jaxsparse.train.command import Command
+from jaxsparse.train.recipes import Recipe
 from jaxsparse.train.reporting import say
 
 
-class SegmentationCommand(train.Command):
-    """A `train.Command` whose `--data` is SemanticKITTI, ScanNet, or any labelled clouds."""
+class SegmentationCommand(Command):
+    """A `Command` whose `--data` is SemanticKITTI, ScanNet, or any labelled clouds."""
 
-    def __init__(self, description: str | None, recipes: Mapping[str, train.Recipe]) -> None:
+    def __init__(self, description: str | None, recipes: Mapping[str, Recipe]) -> None:
         super().__init__(description, recipes, "SemanticKITTI, ScanNet, or labelled clouds")
         add = self.add_argument
         add("--val", metavar="PATTERN", help="files to hold out; default: val/, or the last fifth")

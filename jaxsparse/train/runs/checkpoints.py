@@ -19,8 +19,8 @@ import numpy as np
 
 from jaxsparse import processes
 from jaxsparse.errors import SparseError
-from jaxsparse.train import storage
 from jaxsparse.train.arrays import Named
+from jaxsparse.train.runs import storage
 
 _KEPT = 2
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from jaxsparse.data.cloud import PointCloud
 from jaxsparse.data.dataset import Dataset
-from jaxsparse.data.lidar import Lidar
 from jaxsparse.data.schema import Schema
+from jaxsparse.data.simulated.lidar import Lidar
 from jaxsparse.tensor.arguments import one_of, static_int
 
 GROUND, BUILDING, CAR, POLE, TREE, PERSON = range(6)

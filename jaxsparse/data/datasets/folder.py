@@ -11,11 +11,11 @@ import numpy as np
 
 from jaxsparse.data.cloud import PointCloud
 from jaxsparse.data.dataset import Dataset
-from jaxsparse.data.fields import read_fields
-from jaxsparse.data.listing import cloud_files, existing_folder, split_files
+from jaxsparse.data.datasets.fields import read_fields
+from jaxsparse.data.datasets.listing import cloud_files, existing_folder, split_files
+from jaxsparse.data.datasets.spill import Spill
+from jaxsparse.data.datasets.survey import find_schema, require_fit, strays, survey
 from jaxsparse.data.schema import Schema, named_columns
-from jaxsparse.data.spill import Spill
-from jaxsparse.data.survey import find_schema, require_fit, strays, survey
 from jaxsparse.data.tiles import Tile, cut
 from jaxsparse.data.voxels import in_cells
 from jaxsparse.errors import SparseError

@@ -10,10 +10,10 @@ from jaxsparse.data import Dataset, quantize
 from jaxsparse.errors import SparseError
 from jaxsparse.tensor import Fault, TensorField
 from jaxsparse.tensor.base import require_tensor
-from jaxsparse.train.labelling import Labelling, place_inputs
-from jaxsparse.train.metrics import Scores
 from jaxsparse.train.settings import Settings
-from jaxsparse.train.task import Batches, Sample, Source, View
+from jaxsparse.train.tasks.base import Batches, Sample, Source, View
+from jaxsparse.train.tasks.labelling import Labelling, place_inputs
+from jaxsparse.train.tasks.metrics import Scores
 
 
 class Segmentation(Labelling):

@@ -9,8 +9,8 @@ from flax import nnx
 from jaxsparse.data import Schema
 from jaxsparse.errors import SparseError
 from jaxsparse.models import catalogue
-from jaxsparse.train import checkpoints
 from jaxsparse.train.arrays import from_host
+from jaxsparse.train.runs import checkpoints
 from jaxsparse.train.settings import Settings
 
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from jaxsparse.data.cloud import PointCloud
 from jaxsparse.data.dataset import Dataset
+from jaxsparse.data.datasets.listing import existing_folder, files_under, hold_out
 from jaxsparse.data.formats import read
-from jaxsparse.data.listing import existing_folder, files_under, hold_out
 from jaxsparse.data.schema import Schema
 from jaxsparse.errors import SparseError
 from jaxsparse.tensor.arguments import one_of

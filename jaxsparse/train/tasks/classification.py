@@ -9,10 +9,10 @@ import numpy as np
 from jaxsparse.data import Dataset
 from jaxsparse.errors import SparseError
 from jaxsparse.tensor import Fault
-from jaxsparse.train.labelling import Labelling, place_inputs
-from jaxsparse.train.metrics import Scores
 from jaxsparse.train.settings import Settings
-from jaxsparse.train.task import Batches, Sample
+from jaxsparse.train.tasks.base import Batches, Sample
+from jaxsparse.train.tasks.labelling import Labelling, place_inputs
+from jaxsparse.train.tasks.metrics import Scores
 
 
 class Classification(Labelling):

@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxsparse.data.cloud import PointCloud
 from jaxsparse.data.dataset import Dataset
-from jaxsparse.data.surfaces import in_unit_ball, sample_triangles
+from jaxsparse.data.datasets.surfaces import in_unit_ball, sample_triangles
 from jaxsparse.tensor.arguments import one_of, static_int
 
 _SPLITS = ("train", "test")

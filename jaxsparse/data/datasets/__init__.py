@@ -1,0 +1,3 @@
+"""Data sets that are read from files."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Data sets that need no download."""
+
+__all__: list[str] = []
