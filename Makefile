@@ -19,7 +19,7 @@ EMULATED := tests/kernels tests/cuda/test_kernels.py tests/cuda/test_emulator.py
   'tests/models/test_unets.py::test_spvcnn_trains_as_in_torchsparse_and_builds_each_map_once[False]'
 
 .PHONY: demo test test-full test-cuda test-aarch64 lint format sanitize emulate cuda-compile
-.PHONY: benchmark gpu-check
+.PHONY: benchmark gpu-check test-installs
 
 demo: $(STAMP)
 	$(RUN) examples/train_spvcnn.py $(if $(GPU),,--devices 8) $(ARGS)
@@ -27,8 +27,11 @@ demo: $(STAMP)
 test: lint
 	$(RUN) -m pytest -n auto --maxprocesses 4 --dist worksteal $(ARGS)
 
-test-full: sanitize
+test-full: test sanitize
 	$(RUN) -m pytest -m slow
+
+test-installs: $(STAMP)-all
+	$(RUN) -m pytest -m installs tests/test_install.py $(ARGS)
 
 test-aarch64: $(STAMP)
 	PYTHON=$(RUN) tests/aarch64.sh $(ARGS)
@@ -37,6 +40,7 @@ lint: $(STAMP)-all
 	$(RUN) -m ruff check .
 	$(RUN) -m ruff format --check .
 	$(RUN) -m mypy
+	$(ENV)/bin/lint-imports --no-logo
 	$(ENV)/bin/clang-format --dry-run --Werror $(NATIVE)
 
 format: $(STAMP)-all

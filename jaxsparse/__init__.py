@@ -1,7 +1,5 @@
 """Sparse convolution for point clouds in JAX and Flax."""
 
-__version__ = "0.1.0"
-
 from jaxsparse import data, interop, models, nn
 from jaxsparse.errors import BackendError, CapacityError, SparseError
 from jaxsparse.kernels import backend
@@ -40,6 +38,7 @@ from jaxsparse.tensor import (
     expand_shard,
     squeeze_shard,
 )
+from jaxsparse.version import __version__
 
 __all__ = [
     "BackendError",
@@ -50,6 +49,7 @@ __all__ = [
     "SparseError",
     "SparseTensor",
     "TensorField",
+    "__version__",
     "avg_pool",
     "backend",
     "broadcast",

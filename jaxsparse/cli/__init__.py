@@ -4,10 +4,10 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from jaxsparse import __version__
 from jaxsparse.cli import doctor, labelling
 from jaxsparse.errors import BackendError, SparseError
 from jaxsparse.messages import plain_warnings
+from jaxsparse.version import __version__
 
 
 def main(argv: Sequence[str] | None = None) -> int:
