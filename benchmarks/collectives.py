@@ -16,7 +16,7 @@ from jaxsparse import nn, train
 
 def count(devices: int, width: float = 1.0) -> dict[str, tuple[int, int]]:
     """Returns the calls and the bytes that one device gives to them, by purpose."""
-    scans = js.data.SimulatedStreets(scans=1)
+    scans = js.data.SimulatedStreets("train", scans=1)
     cloud = js.data.PointCloud(scans[0].xyz, scans.inputs(scans[0]), scans[0].labels)
     model = nnx.eval_shape(lambda: js.models.SPVCNN(4, 19, width=width, rngs=nnx.Rngs(0)))
     nn.convert_sync_batchnorm(model)

@@ -12,7 +12,7 @@ from flax import nnx
 import jaxsparse as js
 from benchmarks.scan import CLASSES, Voxels
 from benchmarks.timing import Job
-from jaxsparse.data import CapacityPlan
+from jaxsparse.data.plan import CapacityPlan, grow
 from jaxsparse.kernels import native
 from jaxsparse.kernels.kernel_map import Window, kernel_map
 from jaxsparse.train import cross_entropy
@@ -68,8 +68,9 @@ def network(model: Any, x: Any, labels: Any, backward: bool) -> Job:
 def on_voxels(model: Any, voxels: Voxels, backward: bool) -> Job:
     """`network`, with the capacities that `collate` would give."""
     plan = CapacityPlan(headroom=0)
-    plan.grow(len(voxels.coords), {2**i: len(c) for i, c in enumerate(levels(voxels.coords))})
-    x = js.SparseTensor(voxels.feats, voxels.coords, 1).with_capacities(plan.voxels)
+    counts = {2**i: len(c) for i, c in enumerate(levels(voxels.coords))}
+    capacities = grow(plan, len(voxels.coords), counts)
+    x = js.SparseTensor(voxels.feats, voxels.coords, 1).with_capacities(capacities)
     return network(model, x, voxels.labels, backward)
 
 
@@ -84,7 +85,7 @@ def layer(
 
     def run(x: js.SparseTensor, kernel: jax.Array, grad: jax.Array | None) -> Any:
         def forward(feats: jax.Array, kernel: jax.Array) -> jax.Array:
-            return js.conv(x.unchecked(feats, x.grid), kernel, feature_group_count=groups).feats
+            return js.conv(x._unchecked(feats, x.grid), kernel, feature_group_count=groups).feats
 
         out, back = jax.vjp(forward, x.feats, kernel)
         return out if grad is None else (out, *back(grad))

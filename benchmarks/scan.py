@@ -22,7 +22,7 @@ class Voxels(NamedTuple):
 def dataset(data: str | None, split: str) -> js.data.Dataset:
     """Returns SemanticKITTI, or without a folder, simulated scans from a sensor like its own."""
     if data is None:
-        return js.data.SimulatedStreets(split, 32, beams=64, columns=2400, reach=80)
+        return js.data.SimulatedStreets(split, scans=32, beams=64, columns=2400, reach=80)
     return js.data.SemanticKITTI(data, split)
 
 

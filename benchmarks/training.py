@@ -50,7 +50,7 @@ def startup(data: str | None, rounds: int) -> Iterator[Figure]:
     for name, devices in (("small", 8), ("paper", 1)):
         settings = RECIPES[name].settings(len(scans), devices, steps=200)
         shapes = {
-            (batch.points.feats.shape, batch.points.layout.reserved)
+            (batch.points.feats.shape, batch.points._layout._reserved)
             for (batch,), _, _ in training_batches(
                 train.Segmentation(scans.class_names), scans, settings, devices
             )
@@ -78,7 +78,7 @@ def _spvcnn(width: float, synced: bool) -> js.models.SPVCNN:
 
 
 def _first_step(data: str | None) -> float:
-    mesh, batch = train.make_mesh(1), js.data.collate([scan.load(data)], scan.VOXEL_SIZE, shards=1)
+    mesh, batch = train.make_mesh(devices=1), js.data.collate([scan.load(data)], scan.VOXEL_SIZE, shards=1)
     trainer = train.Trainer(_spvcnn(1.0, True), RECIPES["paper"].optimizer(100, 1), mesh, TASK)
     start = time.perf_counter()
     trainer.step(batch)
@@ -86,7 +86,7 @@ def _first_step(data: str | None) -> float:
 
 
 def _synced_over_local(data: str | None, rounds: int) -> Figure:
-    mesh, scans, recipe = train.make_mesh(8), scan.dataset(data, "train"), RECIPES["small"]
+    mesh, scans, recipe = train.make_mesh(devices=8), scan.dataset(data, "train"), RECIPES["small"]
     task = train.Segmentation(scans.class_names)
     (((batch,), _, _),) = training_batches(task, scans, recipe.settings(len(scans), 8, steps=1), 8)
 
@@ -98,7 +98,7 @@ def _synced_over_local(data: str | None, rounds: int) -> Figure:
 
 
 def _share_waited(data: str | None) -> float:
-    mesh, scans, recipe = train.make_mesh(8), scan.dataset(data, "train"), RECIPES["small"]
+    mesh, scans, recipe = train.make_mesh(devices=8), scan.dataset(data, "train"), RECIPES["small"]
     model = js.models.SPVCNN(4, len(scans.class_names), width=recipe.width, rngs=nnx.Rngs(0))
     arguments = recipe.optimizer(16, 8), scans, scan.dataset(data, "val")
     with tempfile.TemporaryDirectory() as out:

@@ -21,8 +21,8 @@ class IndoorUNet(UNet):
     The arguments are `MinkUNet`'s, and `variant`, the letter in MinkowskiEngine's class name.
     """
 
-    depths: ClassVar[Widths]
-    variants: ClassVar[Mapping[str, Widths]]
+    _depths: ClassVar[Widths]
+    _variants: ClassVar[Mapping[str, Widths]]
 
     @remembered
     def __init__(
@@ -38,31 +38,31 @@ class IndoorUNet(UNet):
     ) -> None:
         channels = CHANNELS
         if variant is not None:
-            one_of(variant, "variant", sorted(self.variants))
-            channels = CHANNELS[:5] + self.variants[variant]
-        parts, outline = Parts(rngs, dtype, remat, 0.98), Outline((5,), self.depths, channels)
+            one_of(variant, "variant", sorted(self._variants))
+            channels = CHANNELS[:5] + self._variants[variant]
+        parts, outline = Parts(rngs, dtype, remat, 0.98), Outline((5,), self._depths, channels)
         super().__init__(in_features, num_classes, width, parts, outline)
 
 
 class MinkUNet14(IndoorUNet):
     """One residual block in each stage and up. Its variants are A to D."""
 
-    depths = (1,) * 8
-    variants: ClassVar = _SHALLOW | {"C": (192, 192, 128, 128)}
+    _depths = (1,) * 8
+    _variants: ClassVar = _SHALLOW | {"C": (192, 192, 128, 128)}
 
 
 class MinkUNet18(IndoorUNet):
     """Two residual blocks in each stage and up. Its variants are A, B and D."""
 
-    depths = (2,) * 8
-    variants: ClassVar = _SHALLOW
+    _depths = (2,) * 8
+    _variants: ClassVar = _SHALLOW
 
 
 class MinkUNet34(IndoorUNet):
     """23 residual blocks. Its variants are A to C, and C is the same as none."""
 
-    depths = (2, 3, 4, 6, 2, 2, 2, 2)
-    variants: ClassVar = {"A": (256, 128, 64, 64), "B": (256, 128, 64, 32), "C": CHANNELS[5:]}
+    _depths = (2, 3, 4, 6, 2, 2, 2, 2)
+    _variants: ClassVar = {"A": (256, 128, 64, 64), "B": (256, 128, 64, 32), "C": CHANNELS[5:]}
 
 
 class MinkUNet34C(MinkUNet34):

@@ -31,7 +31,7 @@ class UNet(nnx.Module):
         stem, depths, channels = outline
         if not 1 <= width * min(channels) < float("inf"):
             raise SparseError(f"width must be at least 1/{min(channels)}, not {width}")
-        self.channels = c = tuple(int(width * count) for count in channels)
+        self._channels = c = tuple(int(width * count) for count in channels)
         self.stem = nnx.List(
             [parts.conv(c[0] if i else in_features, c[0], size) for i, size in enumerate(stem)]
         )

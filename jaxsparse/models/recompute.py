@@ -25,7 +25,7 @@ def recomputed(
 
     def pure(state: Any, feats: jax.Array, grid: Grid) -> Any:
         copy = nnx.merge(graph, state, copy=True)
-        y = forward(copy, SparseTensor.unchecked(feats, grid))
+        y = forward(copy, SparseTensor._unchecked(feats, grid))
         return (y.feats, nnx.state(copy, nnx.BatchStat)), y.fault
 
     def backward(saved: Any, cotangents: Any) -> Any:
@@ -38,10 +38,10 @@ def recomputed(
     run.defvjp(lambda *arguments: (pure(*arguments), arguments), backward)
     (feats, statistics), fault = run(state, x.feats, x.grid)
     nnx.update(block, statistics)
-    return SparseTensor.unchecked(feats, dataclasses.replace(x.grid, fault=fault))
+    return SparseTensor._unchecked(feats, dataclasses.replace(x.grid, fault=fault))
 
 
 def _after(array: jax.Array, fault: Fault) -> Fault:
     """Returns the same fault, as a value that depends on the array. Every convolution reads it."""
     probe = jax.lax.stop_gradient(array)[:1, :1].sum()
-    return Fault(fault.state | ((probe > 1) & (probe < 0)))
+    return Fault(fault._state | ((probe > 1) & (probe < 0)))

@@ -56,7 +56,7 @@ class VoxelBackbone(nnx.Module):
             shapes.append(tuple((n + 2 * p - k) // s + 1 for n, k, s, p in axes))
         if min(shapes[-1]) < 1:
             raise SparseError(f"shape must have at least 25 cells along z, unlike {shapes[0]}")
-        self.shapes = tuple(shapes[1:])
+        self._shapes = tuple(shapes[1:])
 
     def __call__(self, x: SparseTensor) -> jax.Array:
         """Returns [batch_size, y / 8, x / 8, 128 * Z]: each channel at the Z heights left."""
@@ -72,7 +72,7 @@ class VoxelBackbone(nnx.Module):
         for layer in self.stem:
             x = layer(x, relu=True)
         levels = [x]
-        for shape, (first, *rest) in zip(self.shapes, self.stages, strict=True):
+        for shape, (first, *rest) in zip(self._shapes, self.stages, strict=True):
             x = first(x, relu=True, expand=True, bounds=shape)
             for layer in rest:
                 x = layer(x, relu=True)
@@ -81,5 +81,5 @@ class VoxelBackbone(nnx.Module):
 
     def fold(self, last: SparseTensor) -> jax.Array:
         """Returns the bird's-eye map of the last of `levels`."""
-        box = jnp.moveaxis(last.dense(self.shapes[-1]), 1, -1)
+        box = jnp.moveaxis(last.dense(self._shapes[-1]), 1, -1)
         return box.reshape(*box.shape[:3], -1)

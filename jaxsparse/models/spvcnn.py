@@ -15,9 +15,9 @@ from jaxsparse.models.arguments import remembered
 from jaxsparse.models.blocks import Normed, Parts
 from jaxsparse.models.minkunet import Outline, UNet
 from jaxsparse.ops import devoxelize, voxelize
-from jaxsparse.tensor import Fault, SparseTensor, Tensor, TensorField
+from jaxsparse.tensor import SparseTensor, Tensor, TensorField
 from jaxsparse.tensor.base import require_tensor
-from jaxsparse.tensor.fault import Cause
+from jaxsparse.tensor.fault import Cause, fault_when, raise_if_known
 
 
 class SPVCNN(UNet):
@@ -40,7 +40,7 @@ class SPVCNN(UNet):
     ) -> None:
         parts = Parts(rngs, dtype, remat)
         super().__init__(in_features, num_classes, width, parts, Outline())
-        c = self.channels
+        c = self._channels
         self.point_transforms = nnx.List(
             [
                 Normed(parts.linear(c[i], c[o]), parts.norm(c[o]))
@@ -54,7 +54,7 @@ class SPVCNN(UNet):
         if isinstance(require_tensor(x, Tensor, "SPVCNN"), TensorField):
             return self._forward(x, voxelize(x))
         logits = self._forward(*_corner_points(x))
-        return SparseTensor.on(logits.feats, x.grid.with_fault(logits.fault))
+        return SparseTensor._on(logits.feats, x.grid.with_fault(logits.fault))
 
     def _forward(self, points: TensorField, voxels: SparseTensor) -> TensorField:
         def read(x: SparseTensor) -> TensorField:
@@ -78,10 +78,10 @@ def _corner_points(x: SparseTensor) -> tuple[TensorField, SparseTensor]:
 
     The move is a multiple of the coarsest stage's cell, so the network's result does not change.
     """
-    lowest = jax.ops.segment_min(x.grid.places, x.batch, x.batch_size)
-    cells = jnp.where(x.mask[:, None], x.grid.places - take_rows(lowest // 16 * 16, x.batch), 0)
+    lowest = jax.ops.segment_min(x.grid._places, x.batch, x.batch_size)
+    cells = jnp.where(x.mask[:, None], x.grid._places - take_rows(lowest // 16 * 16, x.batch), 0)
     positions = cells.astype(jnp.float32) * np.array(x.stride, np.float32)
-    inexact = Fault.when({Cause.OUT_OF_RANGE: (positions >= 2**24) | (positions < 0)})
-    grid = x.grid.with_fault(inexact.raise_if_known())
+    inexact = fault_when({Cause.OUT_OF_RANGE: (positions >= 2**24) | (positions < 0)})
+    grid = x.grid.with_fault(raise_if_known(inexact))
     grid = dataclasses.replace(grid, coords=jnp.column_stack([x.batch, cells]))
-    return TensorField(x.feats, positions, x.batch, x.batch_size), SparseTensor.on(x.feats, grid)
+    return TensorField(x.feats, positions, x.batch, x.batch_size), SparseTensor._on(x.feats, grid)

@@ -53,7 +53,7 @@ class BatchNorm(nnx.BatchNorm):
             feats, fault = self._normalize(
                 require_unstacked(x).feats, x.mask[:, None], x.fault, use_running_average, relu
             )
-            return x.on_masked(feats, dataclasses.replace(x.layout, fault=fault))
+            return x._on_masked(feats, dataclasses.replace(x._layout, fault=fault))
         x = as_array(x, "x")
         rows, mask = masked_rows(x, mask, self.axis)
         rows, _ = self._normalize(rows, mask, Fault(), use_running_average, relu)

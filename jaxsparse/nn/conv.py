@@ -22,7 +22,7 @@ _LECUN_NORMAL = nnx.initializers.lecun_normal()
 
 
 class _Convolution(nnx.Module):
-    operation: Callable[..., SparseTensor]
+    _operation: Callable[..., SparseTensor]
 
     def __init__(
         self,
@@ -90,7 +90,7 @@ class _Convolution(nnx.Module):
             x, SparseTensor, type(self).__name__, " js.voxelize turns points into voxels."
         )
         operation = functools.partial(
-            self.operation,
+            self._operation,
             strides=self.strides,
             kernel_dilation=self.kernel_dilation,
             padding=self.padding,
@@ -111,7 +111,7 @@ class Conv(_Convolution):
     that of `js.conv`. A call takes `onto`, `expand`, `bounds` and `capacity`.
     """
 
-    operation = staticmethod(ops.conv)
+    _operation = staticmethod(ops.conv)
 
 
 class ConvTranspose(_Convolution):
@@ -121,4 +121,4 @@ class ConvTranspose(_Convolution):
     flip the kernel.
     """
 
-    operation = staticmethod(ops.conv_transpose)
+    _operation = staticmethod(ops.conv_transpose)

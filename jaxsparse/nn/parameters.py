@@ -13,5 +13,5 @@ def apply_with_bias(layer: Any, x: T, operation: Callable[[T, jax.Array], T]) ->
     bias = None if layer.bias is None else layer.bias[...]
     feats, kernel, bias = layer.promote_dtype((x.feats, layer.kernel[...], bias), dtype=layer.dtype)
     with jax.named_scope(type(layer).__name__):
-        y = operation(x.unchecked(feats, x.layout), kernel)
+        y = operation(x._unchecked(feats, x._layout), kernel)
         return y if bias is None else y + bias

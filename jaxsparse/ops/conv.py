@@ -83,7 +83,7 @@ def conv_transpose(
 def linear(x: T, kernel: jax.Array, precision: PrecisionLike = None) -> T:
     """Returns `x.feats @ kernel` on voxels or points, at no cost for padding."""
     _require_channels(require_tensor(x, Tensor, "Linear"), kernel, 1, "Linear")
-    return x.unchecked(_multiply_rows(x.feats, kernel, x.mask, x.fault, precision), x.layout)
+    return x._unchecked(_multiply_rows(x.feats, kernel, x.mask, x.fault, precision), x._layout)
 
 
 def _checked_kernel(x: SparseTensor, kernel: Any, groups: int, what: str) -> jax.Array:
@@ -117,13 +117,13 @@ def _apply(
     transposed: bool,
     precision: PrecisionLike,
 ) -> SparseTensor:
-    if grid.shares_rows_with(x.grid) and window == Window.cube(1, grid.ndim):
+    if grid._shares_rows_with(x.grid) and window == Window.cube(1, grid.ndim):
         feats = _multiply_rows(x.feats, kernel, x.mask, grid.fault, precision)
     else:
         feats = _convolve(
             x.feats, kernel, x.coords, grid.coords, grid.fault, window, transposed, precision
         )
-    return SparseTensor.unchecked(feats, grid)
+    return SparseTensor._unchecked(feats, grid)
 
 
 @functools.partial(jax.jit, static_argnums=(5, 6, 7))

@@ -86,7 +86,7 @@ def statistics(
     """Returns the count, [mean, variance] and gravest fault of the devices along a `bound_axis`."""
     if axis is None:
         return *kernels.moments(rows, mask), fault
-    count, stats, state = _shared_moments(rows, mask, fault.state, axis, groups)
+    count, stats, state = _shared_moments(rows, mask, fault._state, axis, groups)
     return count, stats, Fault(state)
 
 

@@ -1,7 +1,8 @@
 """A tensor's samples side by side, for attention and other work on all pairs of a sample."""
 
+import dataclasses
 import functools
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,9 +14,12 @@ from jaxsparse.ops.gather_scatter import gather, gather_rows
 from jaxsparse.tensor import Fault, Tensor
 from jaxsparse.tensor.arguments import as_array, static_int
 from jaxsparse.tensor.base import T, mark_fault, require_tensor
+from jaxsparse.tensor.fault import overflow_fault, raise_if_known
 
 
-class Padded(NamedTuple):
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class Padded:
     """Each of B samples in R rows: its own in order, then zeros.
 
     Attributes:
@@ -29,28 +33,28 @@ class Padded(NamedTuple):
     feats: jax.Array
     places: jax.Array
     mask: jax.Array
-    index: jax.Array  # type: ignore[assignment]
+    index: jax.Array
     fault: Fault
 
 
-def to_padded(x: Tensor[Any], rows: int | None = None) -> Padded:
+def to_padded(x: Tensor[Any], *, rows: int | None = None) -> Padded:
     """Returns voxels or points with an axis for the samples. Unlike `unbatch`, it works in `jit`.
 
     Args:
-      x: features on N rows.
-      rows: for each sample. The default is N, which always suffices.
+      x: features [N, C].
+      rows: R, for each sample. The default is N, which always suffices.
     """
-    layout = require_tensor(x, Tensor, "to_padded").layout
-    rows = layout.rows if rows is None else static_int(rows, "rows")
+    layout = require_tensor(x, Tensor, "to_padded")._layout
+    rows = layout._rows if rows is None else static_int(rows, "rows")
     index, overflow = _rows_by_sample(x.batch, x.batch_size, rows)
-    fault = x.fault | overflow.raise_if_known()
-    feats, places = gather(x.feats, index), gather(layout.places, index)
+    fault = x.fault | raise_if_known(overflow)
+    feats, places = gather(x.feats, index), gather(layout._places, index)
     return Padded(mark_fault(feats, fault), places, index >= 0, index, fault)
 
 
 def from_padded(array: Any, x: T) -> T:
-    """Returns x with the features `array` [batch_size, R, C], laid out as by `to_padded(x, R)`."""
-    layout = require_tensor(x, Tensor, "from_padded's second argument").layout
+    """Returns x with the features `array` [batch_size, R, C], laid out as by `to_padded`."""
+    layout = require_tensor(x, Tensor, "from_padded's second argument")._layout
     array = as_array(array, "from_padded's first argument")
     if array.ndim != 3 or len(array) != x.batch_size:
         raise SparseError(f"from_padded needs [{x.batch_size}, rows, C]; got shape {array.shape}")
@@ -58,7 +62,7 @@ def from_padded(array: Any, x: T) -> T:
     slots = jnp.arange(index.size, dtype=jnp.int32)
     slots = put_rows(jnp.full_like(x.batch, -1), index.ravel(), slots)
     feats = gather_rows(array.reshape(index.size, array.shape[2]), slots)
-    return x.on_masked(feats, layout.with_fault(overflow.raise_if_known()))
+    return x._on_masked(feats, layout.with_fault(raise_if_known(overflow)))
 
 
 @functools.partial(jax.jit, static_argnums=(1, 2))
@@ -66,4 +70,4 @@ def _rows_by_sample(batch: jax.Array, samples: int, rows: int) -> tuple[jax.Arra
     order, starts = segments(batch[None], samples)
     slots = starts[:-1, None] + jnp.arange(rows, dtype=jnp.int32)
     index = jnp.where(slots < starts[1:, None], take_rows(order, slots), -1)
-    return index, Fault.overflow(jnp.diff(starts).max(), rows, ())
+    return index, overflow_fault(jnp.diff(starts).max(), rows, ())

@@ -15,8 +15,8 @@ from jaxsparse.ops.windows import Target, chosen_grid
 from jaxsparse.tensor import Grid, SparseTensor, TensorField
 from jaxsparse.tensor.arguments import PerAxis, as_float, one_of, per_axis
 from jaxsparse.tensor.base import require_tensor
-from jaxsparse.tensor.grid import coarsen
-from jaxsparse.tensor.layout import Stride
+from jaxsparse.tensor.grid import coarsen, covering_grid, grown_grid
+from jaxsparse.tensor.layout import Stride, require_same_space
 
 
 def voxelize(
@@ -37,16 +37,16 @@ def voxelize(
       capacity: the rows of a new voxel set. The default is the points' capacity at this stride, if
         they have one, and otherwise N, which always suffices.
     """
-    layout = require_tensor(points, TensorField, "voxelize").layout
+    layout = require_tensor(points, TensorField, "voxelize")._layout
     one_of(reduce, "reduce", ("mean", "sum", "max", "first"))
     asked = None if stride is None else per_axis(stride, layout.ndim, "stride")
     if onto is None:
         asked = asked or (1,) * layout.ndim
-        grid, index = Grid.covering(_cells(points, asked), asked, layout, capacity)
+        grid, index = covering_grid(_cells(points, asked), asked, layout, capacity)
     else:
         grid = chosen_grid(onto, layout, asked, capacity)
         index = _rows_of(points, grid)
-    return SparseTensor.on_masked(reduce_rows(points.feats, index, grid.rows, reduce), grid)
+    return SparseTensor._on_masked(reduce_rows(points.feats, index, grid._rows, reduce), grid)
 
 
 def splat(points: TensorField, capacity: int | None = None) -> SparseTensor:
@@ -56,13 +56,13 @@ def splat(points: TensorField, capacity: int | None = None) -> SparseTensor:
     for a share of zero. The default `capacity` is the planned one, or else 2^D rows for each
     point, which always suffices.
     """
-    layout = require_tensor(points, TensorField, "splat").layout
+    layout = require_tensor(points, TensorField, "splat")._layout
     stride, feats = (1,) * layout.ndim, as_float(points.feats)
     corners = reached(_cells(points, stride), Window.cube(2, layout.ndim), True, None)
-    grid, index = Grid.grown(corners, stride, layout, capacity)
-    index = index.reshape(2**layout.ndim, layout.rows)
+    grid, index = grown_grid(corners, stride, layout, capacity)
+    index = index.reshape(2**layout.ndim, layout._rows)
     weights = _shares(index, points.positions, stride, accumulator(feats.dtype))
-    return SparseTensor.on_masked(scatter(feats, weights, index, grid.rows), grid)
+    return SparseTensor._on_masked(scatter(feats, weights, index, grid._rows), grid)
 
 
 def devoxelize(
@@ -79,15 +79,15 @@ def devoxelize(
       normalize: for "linear", divide by the weight of the voxels that are present.
     """
     grid = require_tensor(voxels, SparseTensor, "devoxelize's first argument").grid
-    layout = require_tensor(points, TensorField, "devoxelize's second argument").layout
-    layout.require_same_space(grid, "devoxelize")
+    layout = require_tensor(points, TensorField, "devoxelize's second argument")._layout
+    require_same_space(layout, grid, "devoxelize")
     one_of(mode, "mode", ("nearest", "linear"))
     if mode == "nearest":
         feats = gather_rows(voxels.feats, _rows_of(points, grid))
     else:
         corners = kernel_map(grid.coords, _cells(points, grid.stride), Window.cube(2, grid.ndim))
         feats = _interpolate(voxels.feats, corners, points.positions, grid.stride, bool(normalize))
-    return TensorField.on_masked(feats, layout.with_fault(grid.fault))
+    return TensorField._on_masked(feats, layout.with_fault(grid.fault))
 
 
 def _cells(points: TensorField, stride: Stride) -> jax.Array:

@@ -68,14 +68,14 @@ def sum_pool(
 def unpool(
     x: SparseTensor,
     window_shape: PerAxis,
+    *,
     strides: PerAxis = 2,
     padding: PerAxis | None = None,
-    onto: Target | None = None,
-    capacity: int | None = None,
-    *,
     reduce: str = "sum",
+    onto: Target | None = None,
     expand: bool = False,
     bounds: PerAxis | None = None,
+    capacity: int | None = None,
 ) -> SparseTensor:
     """Copies each voxel to the finer voxels in its window: the transpose of `sum_pool`.
 
@@ -105,7 +105,7 @@ def broadcast(per_sample: Any, x: T) -> T:
         raise SparseError(
             f"broadcast needs [{x.batch_size}, C], one row for each sample; got {per_sample.shape}"
         )
-    return x.on_masked(gather_rows(per_sample, x.batch), x.layout)
+    return x._on_masked(gather_rows(per_sample, x.batch), x._layout)
 
 
 def _pool(
@@ -122,7 +122,7 @@ def _pool(
     window = make_window(per_axis(shape, x.grid.ndim, "window_shape"), strides, 1, padding)
     grid = output_grid(x.grid, window, transposed, output)
     feats = _reduce_windows(as_float(x.feats), x.coords, grid.coords, window, kind, transposed)
-    return SparseTensor.on_masked(feats, grid)
+    return SparseTensor._on_masked(feats, grid)
 
 
 @functools.partial(jax.jit, static_argnums=(3, 4, 5))

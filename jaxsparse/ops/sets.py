@@ -10,10 +10,11 @@ from jaxsparse.errors import SparseError
 from jaxsparse.kernels.indexing import take_rows
 from jaxsparse.kernels.kernel_map import rows_at
 from jaxsparse.ops.gather_scatter import gather_rows, reduce_rows
-from jaxsparse.tensor import Grid, SparseTensor
+from jaxsparse.tensor import SparseTensor
 from jaxsparse.tensor.arguments import as_array, as_int32
 from jaxsparse.tensor.base import require_tensor
-from jaxsparse.tensor.grid import first_rows, padded
+from jaxsparse.tensor.grid import first_rows, grown_grid, padded
+from jaxsparse.tensor.layout import require_same_space
 
 
 def prune(x: SparseTensor, keep: Any, capacity: int | None = None) -> SparseTensor:
@@ -26,18 +27,18 @@ def prune(x: SparseTensor, keep: Any, capacity: int | None = None) -> SparseTens
         rows close up, in order, into that many.
     """
     grid, keep = require_tensor(x, SparseTensor, "prune").grid, as_array(keep, "keep")
-    if keep.shape != (grid.rows,) or keep.dtype != bool:
+    if keep.shape != (grid._rows,) or keep.dtype != bool:
         raise SparseError(
-            f"keep must be bool [{grid.rows}], one for each row; got {keep.dtype} {keep.shape}"
+            f"keep must be bool [{grid._rows}], one for each row; got {keep.dtype} {keep.shape}"
         )
     keep &= grid.mask
     if capacity is None:
         coords = padded(grid.coords, keep)
-        return SparseTensor.on(x.feats, dataclasses.replace(grid, coords=coords))
+        return SparseTensor._on(x.feats, dataclasses.replace(grid, coords=coords))
     rows, fault = first_rows(keep, capacity, grid.stride)
     coords = padded(take_rows(grid.coords, rows), rows >= 0)
     grid = dataclasses.replace(grid, coords=coords).with_fault(fault)
-    return SparseTensor.on_masked(gather_rows(x.feats, rows), grid)
+    return SparseTensor._on_masked(gather_rows(x.feats, rows), grid)
 
 
 def union(x: SparseTensor, y: SparseTensor, capacity: int | None = None) -> SparseTensor:
@@ -47,14 +48,14 @@ def union(x: SparseTensor, y: SparseTensor, capacity: int | None = None) -> Spar
     always suffices.
     """
     a, b = (require_tensor(each, SparseTensor, "union").grid for each in (x, y))
-    a.require_same_space(b, "union")
+    require_same_space(a, b, "union")
     if a.stride != b.stride:
         raise SparseError(f"union: strides {a.stride} and {b.stride} differ")
     if x.feats.shape[1] != y.feats.shape[1]:
         raise SparseError(f"union: {x.feats.shape[1]} and {y.feats.shape[1]} channels differ")
     cells, feats = jnp.concatenate([a.coords, b.coords]), jnp.concatenate([x.feats, y.feats])
-    grid, index = Grid.grown(cells, a.stride, a.with_fault(b.fault), capacity)
-    return SparseTensor.on_masked(reduce_rows(feats, index, grid.rows, "sum"), grid)
+    grid, index = grown_grid(cells, a.stride, a.with_fault(b.fault), capacity)
+    return SparseTensor._on_masked(reduce_rows(feats, index, grid._rows, "sum"), grid)
 
 
 def lookup(x: SparseTensor, coords: Any) -> jax.Array:

@@ -11,8 +11,8 @@ from jaxsparse.ops.expansion import reached
 from jaxsparse.tensor import Grid, SparseTensor
 from jaxsparse.tensor.arguments import PerAxis, per_axis
 from jaxsparse.tensor.base import require_tensor
-from jaxsparse.tensor.grid import coarsen
-from jaxsparse.tensor.layout import Layout, Stride
+from jaxsparse.tensor.grid import coarsen, covering_grid, grown_grid
+from jaxsparse.tensor.layout import Layout, Stride, require_same_space
 
 Target = SparseTensor | Grid
 
@@ -58,7 +58,7 @@ def make_window(
 def chosen_grid(onto: Any, source: Layout, stride: Stride | None, capacity: int | None) -> Grid:
     """Returns the grid that `onto=` names, with the source's fault."""
     grid = onto if isinstance(onto, Grid) else require_tensor(onto, SparseTensor, "onto").grid
-    source.require_same_space(grid, "onto")
+    require_same_space(source, grid, "onto")
     if stride not in (None, grid.stride):
         raise SparseError(f"the result has stride {stride}, but onto has stride {grid.stride}")
     return _with_capacity(grid.with_fault(source.fault), capacity)
@@ -76,7 +76,7 @@ def output_grid(grid: Grid, window: Window, transposed: bool, output: Output) ->
         box = None if bounds is None else per_axis(bounds, grid.ndim, "bounds")
         cells = reached(grid.coords, window, transposed, box)
         bound = None if box is None else grid.batch_size * math.prod(box)
-        return Grid.grown(cells, stride, grid, capacity, bound)[0]
+        return grown_grid(cells, stride, grid, capacity, bound)[0]
     if onto is not None:
         return chosen_grid(onto, grid, stride, capacity)
     if stride == grid.stride:
@@ -86,7 +86,7 @@ def output_grid(grid: Grid, window: Window, transposed: bool, output: Output) ->
             f"a transposition with strides {window.strides} needs its output voxels: onto=, or "
             "expand=True"
         )
-    return Grid.covering(coarsen(grid.coords, window.strides), stride, grid, capacity)[0]
+    return covering_grid(coarsen(grid.coords, window.strides), stride, grid, capacity)[0]
 
 
 def _output_stride(stride: Stride, strides: Stride, transposed: bool) -> Stride:
@@ -101,9 +101,9 @@ def _output_stride(stride: Stride, strides: Stride, transposed: bool) -> Stride:
 
 
 def _with_capacity(grid: Grid, capacity: int | None) -> Grid:
-    if capacity not in (None, grid.rows):
+    if capacity not in (None, grid._rows):
         raise SparseError(
             f"capacity={capacity} cannot apply: the result lies on existing voxels, in their "
-            f"{grid.rows} rows"
+            f"{grid._rows} rows"
         )
     return grid

@@ -11,9 +11,9 @@ import numpy as np
 from jaxsparse.errors import SparseError
 from jaxsparse.tensor.arguments import as_array
 from jaxsparse.tensor.fault import Fault, check
-from jaxsparse.tensor.layout import Capacities, Layout
+from jaxsparse.tensor.layout import Capacities, L, Layout
+from jaxsparse.tensor.printing import describe
 
-L = TypeVar("L", bound=Layout)
 T = TypeVar("T", bound="Tensor[Any]")
 
 
@@ -22,102 +22,103 @@ class Tensor(Generic[L]):
 
     Attributes:
       feats: [N, C]. Zero on padding, and NaN throughout after a fault.
-      layout: the voxels or points.
     """
 
-    __slots__ = ("feats", "layout")
+    __slots__ = ("_layout", "feats")
     __array_ufunc__ = None  # NumPy leaves `array * tensor` to __rmul__.
     feats: jax.Array
-    layout: L
+    _layout: L  # The voxels or points.
 
     def __init__(self, feats: Any, layout: L) -> None:
         feats = as_array(feats, "feats")
-        if feats.ndim != 2 or len(feats) != layout.rows:
+        if feats.ndim != 2 or len(feats) != layout._rows:
             raise SparseError(
-                f"feats must be [{layout.rows}, C], one row for each of the {layout.rows} voxels "
+                f"feats must be [{layout._rows}, C], one row for each of the {layout._rows} voxels "
                 f"or points; got shape {feats.shape}"
             )
         self._set(_clean(feats, layout.mask, layout.fault), layout)
 
     def _set(self, feats: Any, layout: L) -> Self:
         object.__setattr__(self, "feats", feats)
-        object.__setattr__(self, "layout", layout)
+        object.__setattr__(self, "_layout", layout)
         return self
 
     @classmethod
-    def unchecked(cls, feats: Any, layout: L) -> Self:
+    def _unchecked(cls, feats: Any, layout: L) -> Self:
         """Wraps features that are already zero on padding, and NaN after a fault."""
         return object.__new__(cls)._set(feats, layout)
 
     @classmethod
-    def on(cls, feats: Any, layout: L) -> Self:
+    def _on(cls, feats: Any, layout: L) -> Self:
         """Returns a tensor of these features on an existing layout."""
         tensor = object.__new__(cls)
         Tensor.__init__(tensor, feats, layout)
         return tensor
 
     @classmethod
-    def on_masked(cls, feats: jax.Array, layout: L) -> Self:
-        """`on`, for an operation that gives zeros on padding and ignores the gradient there."""
-        return cls.unchecked(mark_fault(feats, layout.fault), layout)
+    def _on_masked(cls, feats: jax.Array, layout: L) -> Self:
+        """`_on`, for an operation that gives zeros on padding and ignores the gradient there."""
+        return cls._unchecked(mark_fault(feats, layout.fault), layout)
 
     @property
     def batch_size(self) -> int:
-        return self.layout.batch_size
+        """The number of samples, empty ones included. It is static."""
+        return self._layout.batch_size
 
     @property
     def batch(self) -> jax.Array:
-        """Each row's sample, [N]; -1 on padding."""
-        return self.layout.batch
+        """Each row's sample, int32 [N]; -1 on padding."""
+        return self._layout.batch
 
     @property
     def mask(self) -> jax.Array:
-        """The live rows, [N]."""
-        return self.layout.mask
+        """The live rows, bool [N]."""
+        return self._layout.mask
 
     @property
     def sample_mask(self) -> jax.Array:
-        """The samples that have a row, [batch_size]."""
+        """The samples that have a row, bool [batch_size]."""
         return (self.batch[..., None] == np.arange(self.batch_size)).any(axis=-2)
 
     @property
     def fault(self) -> Fault:
-        return self.layout.fault
+        """What has gone wrong on the way here, if anything. `js.check` raises it."""
+        return self._layout.fault
 
     @property
     def capacities(self) -> dict[tuple[int, ...], int]:
         """The rows reserved at each stride."""
-        return self.layout.capacities
+        return self._layout.capacities
 
     def with_capacities(self, capacities: Capacities, *later: Capacities) -> Self:
         """Reserves rows for the voxel sets made from this one: `{stride: rows}`.
 
         Each of `later` takes over at the next operation that makes new sites; see `count_voxels`.
         """
-        return self.unchecked(self.feats, self.layout.with_capacities(capacities, *later))
+        return self._unchecked(self.feats, self._layout.with_capacities(capacities, *later))
 
     def with_fault(self, fault: Fault) -> Self:
         """Adds a fault, such as that of a tensor whose features came here as a plain array."""
-        return self.on_masked(require_unstacked(self).feats, self.layout.with_fault(fault))
+        return self._on_masked(require_unstacked(self).feats, self._layout.with_fault(fault))
 
     def replace(self, *, feats: Any) -> Self:
         """Returns a tensor with other features, [N, C'], in the same rows."""
-        return self.on(feats, require_unstacked(self).layout)
+        return self._on(feats, require_unstacked(self)._layout)
 
     def map(self, function: Callable[[jax.Array], jax.Array]) -> Self:
-        """Applies a row-wise function to the features.
+        """Applies a row-wise function, from [N, C] to [N, C'], to the features.
 
         It is shown a live row in place of padding, so `log` or `1 / x` cannot poison a gradient.
         """
         return self.replace(feats=function(_fill_padding(require_unstacked(self).feats, self.mask)))
 
     def unbatch(self) -> list[tuple[np.ndarray, np.ndarray]]:
-        """Returns, on the host, each sample's features and its coordinates or positions [n, D].
+        """Returns, on the host, each sample's features [n, C] and coords or positions [n, D].
 
         Padding is gone and rows keep their order. With a shard axis, shard 0's samples come first.
         """
         check(self)
-        arrays = [np.asarray(a) for a in (self.batch, self.feats, self.layout.places)]
+        arrays = [np.asarray(a) for a in (self.batch, self.feats, self._layout._places)]
         shards = zip(*arrays, strict=True) if arrays[0].ndim > 1 else [arrays]
         return [
             (feats[batch == sample], places[batch == sample])
@@ -129,7 +130,7 @@ class Tensor(Generic[L]):
         if isinstance(other, Tensor):
             layout, other = _common_layout([self, other], what), other.feats
         else:
-            layout, other = require_unstacked(self).layout, as_array(other, "the other operand")
+            layout, other = require_unstacked(self)._layout, as_array(other, "the other operand")
         if other.ndim == 1 and len(other) not in (1, self.feats.shape[1]):
             raise SparseError(
                 f"{what}: a vector must have one entry for each of the {self.feats.shape[1]} "
@@ -144,7 +145,7 @@ class Tensor(Generic[L]):
         feats = self.feats
         if function is operator.mul:  # Each factor's padding would reach the other's gradient.
             feats, other = (jnp.where(layout.mask[:, None], x, 0) for x in (feats, other))
-        return self.on(function(feats, other), layout)
+        return self._on(function(feats, other), layout)
 
     def __add__(self, other: Any) -> Self:
         return self._combine(other, operator.add, "+")
@@ -168,27 +169,34 @@ class Tensor(Generic[L]):
         raise AttributeError(f"a {type(self).__name__} is immutable: use .replace(feats=...)")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return self.unchecked, (self.feats, self.layout)
+        return self._unchecked, (self.feats, self._layout)
 
-    def _describe(self, details: str) -> str:
-        feats = jax.typeof(self.feats) if hasattr(self.feats, "dtype") else self.feats
-        return f"{type(self).__name__}(feats={feats}, batch_size={self.batch_size}{details})"
+    def __repr__(self) -> str:
+        layout = self._layout
+        rest = layout._details() if isinstance(layout, Layout) else describe(layout)
+        return f"{type(self).__name__}(feats={describe(self.feats)}, {rest})"
 
-    def tree_flatten_with_keys(self) -> tuple[Any, None]:
-        key = jax.tree_util.GetAttrKey
-        return ((key("feats"), self.feats), (key("layout"), self.layout)), None
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        jax.tree_util.register_pytree_with_keys(
+            cls, _flatten, lambda _, children: cls._unchecked(*children)
+        )
 
-    @classmethod
-    def tree_unflatten(cls, _: None, children: Any) -> Self:
-        return cls.unchecked(*children)
+
+def _flatten(x: Tensor[Any]) -> tuple[Any, None]:
+    key = jax.tree_util.GetAttrKey
+    return ((key("feats"), x.feats), (key("_layout"), x._layout)), None
 
 
 def cat(tensors: Iterable[T]) -> T:
-    """Joins the channels of tensors that have the same voxel, or point, in each row."""
+    """Joins features [N, C1], [N, C2], ... into [N, C1 + C2 + ...].
+
+    The tensors must have the same voxel, or point, in each row.
+    """
     if isinstance(tensors, Tensor) or not (parts := list(tensors)):
         raise SparseError("cat takes a list of one tensor or more: js.cat([x, y])")
     layout = _common_layout(parts, "cat")
-    return parts[0].on(jnp.concatenate([part.feats for part in parts], axis=1), layout)
+    return parts[0]._on(jnp.concatenate([part.feats for part in parts], axis=1), layout)
 
 
 def require_unstacked(x: T) -> T:
@@ -210,9 +218,9 @@ def require_tensor(x: Any, kind: type[T], what: str, advice: str = "") -> T:
 
 
 def _common_layout(tensors: list[Any], what: str) -> Any:
-    layout = require_tensor(tensors[0], Tensor, what).layout
+    layout = require_tensor(tensors[0], Tensor, what)._layout
     for other in tensors[1:]:
-        layout = layout.joined(require_tensor(other, type(tensors[0]), what).layout, what)
+        layout = layout._joined(require_tensor(other, type(tensors[0]), what)._layout, what)
     return layout
 
 

@@ -63,11 +63,11 @@ def count_voxels(
     if not (layouts := layouts_in(x)):
         raise SparseError(f"count_voxels needs tensors to start from, not a {type(x).__name__}")
     shards = [x]
-    if layouts[0].places.ndim > 2 and not mapped:
-        x, count = jax.device_get(x), len(layouts[0].places)
+    if layouts[0]._places.ndim > 2 and not mapped:
+        x, count = jax.device_get(x), len(layouts[0]._places)
         shards = [jax.tree.map(operator.itemgetter(shard), x) for shard in range(count)]
-    spread = not getattr(layouts[0].places, "is_fully_addressable", True)  # Over processes.
-    limit = _FIRST_LIMIT * max(1, *(layout.rows for layout in layouts))
+    spread = not getattr(layouts[0]._places, "is_fully_addressable", True)  # Over processes.
+    limit = _FIRST_LIMIT * max(1, *(layout._rows for layout in layouts))
     while True:
         tally = _Tally(limit)
         run = jax.jit(_counting(function, tally))
@@ -98,7 +98,7 @@ def makes_new_sites(function: Callable[[Any], Any], x: Any) -> bool:
 
 def _counting(function: Callable[[Any], Any], tally: _Tally) -> Callable[[Any], None]:
     def enrol(layout: Layout) -> Layout:
-        return dataclasses.replace(layout, reserved=_Census(tally=tally))
+        return dataclasses.replace(layout, _reserved=_Census(tally=tally))
 
     def run(x: Any) -> None:
         own = nnx.clone(function) if isinstance(function, nnx.Module) else function

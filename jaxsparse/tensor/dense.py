@@ -12,7 +12,7 @@ from jaxsparse.kernels.indexing import take_rows
 from jaxsparse.kernels.kernel_map import MAX_COORD
 from jaxsparse.tensor.arguments import PerAxis, as_array, as_float, per_axis
 from jaxsparse.tensor.base import mark_fault
-from jaxsparse.tensor.fault import Cause, Fault
+from jaxsparse.tensor.fault import Cause, fault_when
 from jaxsparse.tensor.grid import Grid, first_rows, padded
 
 
@@ -26,13 +26,13 @@ def to_dense(feats: jax.Array, grid: Grid, shape: PerAxis, origin: PerAxis) -> j
     outside = grid.mask & ((cells[:, 1:] < 0) | (cells[:, 1:] >= np.array(shape))).any(axis=1)
     if not isinstance(outside, jax.core.Tracer) and outside.any():
         raise SparseError(
-            f"dense: voxel {grid.places[outside.argmax()].tolist()} lies outside the shape {shape} "
-            f"at origin {origin}. Enlarge the shape, or drop such voxels with js.prune."
+            f"dense: voxel {grid._places[outside.argmax()].tolist()} lies outside the shape "
+            f"{shape} at origin {origin}. Enlarge the shape, or drop such voxels with js.prune."
         )
     feats = as_float(feats)
     box = jnp.zeros_like(feats, shape=(grid.batch_size, *shape, feats.shape[1]))
     box = box.at[tuple(cells.T)].add(feats, mode="drop", wrap_negative_indices=False)
-    return mark_fault(box, grid.fault | Fault.when({Cause.OUT_OF_RANGE: outside}))
+    return mark_fault(box, grid.fault | fault_when({Cause.OUT_OF_RANGE: outside}))
 
 
 def from_dense(array: Any, capacity: int | None) -> tuple[jax.Array, Grid]:

@@ -11,6 +11,7 @@ import numpy as np
 
 from jaxsparse.errors import CapacityError, SparseError
 from jaxsparse.kernels.primitive import in_own_row
+from jaxsparse.tensor.printing import describe
 
 
 class Cause(enum.IntFlag):
@@ -46,50 +47,71 @@ class Fault:
     """What has gone wrong on the way to a tensor, if anything. `Fault()` is "nothing".
 
     `a | b` has the causes of both, and the larger of their overflows. `js.check` raises them.
-
-    Attributes:
-      state: int32 [6]: the causes as bits, then an overflow's rows needed and its stride.
     """
 
-    state: Any = dataclasses.field(default_factory=lambda: np.zeros(_SIZE, np.int32))
-
-    @classmethod
-    def when(cls, conditions: Mapping[Cause, jax.Array]) -> "Fault":
-        """Returns the fault that has each cause whose condition holds anywhere."""
-        causes = sum(jnp.where(found.any(), int(cause), 0) for cause, found in conditions.items())
-        return cls(jnp.zeros(_SIZE, jnp.int32).at[_CAUSES].set(jnp.int32(causes)))
-
-    @classmethod
-    def overflow(cls, needed: jax.Array, capacity: int, stride: tuple[int, ...]) -> "Fault":
-        """Returns a fault if `needed` is over `capacity`."""
-        state = np.zeros(_SIZE, np.int32)
-        state[_CAUSES] = Cause.OVERFLOW
-        state[_STRIDE : _STRIDE + len(stride)] = stride
-        return cls(jnp.where(needed > capacity, jnp.asarray(state).at[_NEEDED].set(needed), 0))
+    # int32 [6]: the causes as bits, then an overflow's rows needed and its stride.
+    _state: Any = dataclasses.field(default_factory=lambda: np.zeros(_SIZE, np.int32))
 
     @property
     def occurred(self) -> jax.Array:
-        """A boolean scalar."""
-        return (self.state[..., _CAUSES] != 0).any()
+        """Whether anything has gone wrong: a boolean scalar, even for a stack of faults."""
+        return (self._state[..., _CAUSES] != 0).any()
+
+    def reduce(self, axis_name: Hashable) -> "Fault":
+        """Returns the faults of all devices along a mapped axis as one, the same on each."""
+        return Fault(_fold(jax.lax.psum(in_own_row(self._state, axis_name), axis_name)))
 
     def __or__(self, other: "Fault") -> "Fault":
         if not isinstance(other, Fault):
             return NotImplemented
-        return self if self.state is other.state else Fault(_either(self.state, other.state))
+        return self if self._state is other._state else Fault(_either(self._state, other._state))
 
-    def fold(self) -> "Fault":
-        """Returns a stack of faults (from `vmap`, `scan` or several devices) as one."""
-        return Fault(_fold(self.state))
+    def __repr__(self) -> str:
+        return f"Fault({_summary(self) or 'none'})"
 
-    def reduce(self, axis_name: Hashable) -> "Fault":
-        """Returns the faults of all devices along a mapped axis as one, the same on each."""
-        return Fault(jax.lax.psum(in_own_row(self.state, axis_name), axis_name)).fold()
 
-    def raise_if_known(self) -> "Fault":
-        """Raises now if the value is at hand; inside a trace, returns the fault to be carried."""
-        if not isinstance(self.state, jax.core.Tracer):
-            check(self)
-        return self
+def fault_when(conditions: Mapping[Cause, jax.Array]) -> Fault:
+    """Returns the fault that has each cause whose condition holds anywhere."""
+    causes = sum(jnp.where(found.any(), int(cause), 0) for cause, found in conditions.items())
+    return Fault(jnp.zeros(_SIZE, jnp.int32).at[_CAUSES].set(jnp.int32(causes)))
+
+
+def overflow_fault(needed: jax.Array, capacity: int, stride: tuple[int, ...]) -> Fault:
+    """Returns a fault if `needed` is over `capacity`."""
+    state = np.zeros(_SIZE, np.int32)
+    state[_CAUSES] = Cause.OVERFLOW
+    state[_STRIDE : _STRIDE + len(stride)] = stride
+    return Fault(jnp.where(needed > capacity, jnp.asarray(state).at[_NEEDED].set(needed), 0))
+
+
+def raise_if_known(fault: Fault) -> Fault:
+    """Raises now if the value is at hand; inside a trace, returns the fault to be carried."""
+    if not isinstance(fault._state, jax.core.Tracer):
+        check(fault)
+    return fault
+
+
+def fault_note(fault: Any) -> str:
+    """Returns the end of a tensor's `repr`: its fault, if one is known to have occurred."""
+    known = isinstance(fault, Fault) and _is_readable(fault._state)
+    return f", fault={fault}" if known and _summary(fault) else ""
+
+
+def _summary(fault: Fault) -> str:
+    if not _is_readable(fault._state):
+        return "traced" if isinstance(fault._state, jax.core.Tracer) else describe(fault._state)
+    causes, stride, needed = _findings([fault])
+    overflow = f"overflow: {needed} rows needed" + (f" at stride {stride}" if stride else "")
+    names = {cause: name.lower().replace("_", " ") for name, cause in Cause.__members__.items()}
+    return ", ".join(overflow if cause is Cause.OVERFLOW else names[cause] for cause in causes)
+
+
+def _is_readable(state: Any) -> bool:
+    """Says whether a leaf has values to read. `jax.tree.map` can leave anything in its place."""
+    if isinstance(state, jax.core.Tracer) or (isinstance(state, jax.Array) and state.is_deleted()):
+        return False
+    is_array = isinstance(state, np.ndarray | jax.Array)
+    return is_array and state.dtype == np.int32 and state.shape[-1:] == (_SIZE,)
 
 
 @jax.jit
@@ -116,15 +138,20 @@ def check(tree: Any) -> None:
       SparseError: for every other fault.
     """
     leaves = jax.tree.leaves(tree, is_leaf=lambda leaf: isinstance(leaf, Fault))
-    faults = [Fault(), *(leaf for leaf in leaves if isinstance(leaf, Fault))]
-    states = np.concatenate([part for fault in faults for part in _on_host(fault.state)])
-    causes = Cause(int(np.bitwise_or.reduce(states[:, _CAUSES])))
+    causes, stride, needed = _findings([leaf for leaf in leaves if isinstance(leaf, Fault)])
     # An overflow leaves voxels out, so a mismatch may be no more than its consequence.
     if Cause.OVERFLOW in causes and not causes & ~(Cause.OVERFLOW | Cause.MISMATCH):
-        worst = states[states[:, _NEEDED].argmax()].tolist()
-        raise CapacityError(tuple(s for s in worst[_STRIDE:] if s), worst[_NEEDED])
+        raise CapacityError(stride, needed)
     if causes:
         raise SparseError(" Also, ".join(_MESSAGES[cause] for cause in causes & ~Cause.OVERFLOW))
+
+
+def _findings(faults: list[Fault]) -> tuple[Cause, tuple[int, ...], int]:
+    """Returns all the causes, then the stride and the rows needed of the largest overflow."""
+    states = np.concatenate([part for f in (Fault(), *faults) for part in _on_host(f._state)])
+    worst = states[states[:, _NEEDED].argmax()].tolist()
+    causes = Cause(int(np.bitwise_or.reduce(states[:, _CAUSES])) & sum(Cause))
+    return causes, tuple(s for s in worst[_STRIDE:] if s), worst[_NEEDED]
 
 
 def _on_host(state: Any) -> list[np.ndarray]:

@@ -11,12 +11,16 @@ from jaxsparse.errors import SparseError
 from jaxsparse.kernels.kernel_map import MAX_COORD
 from jaxsparse.tensor.arguments import as_array, as_int32, batch_size_for
 from jaxsparse.tensor.base import Tensor
-from jaxsparse.tensor.fault import Cause, Fault
-from jaxsparse.tensor.layout import Layout, bad_batch_index
+from jaxsparse.tensor.fault import Cause, Fault, fault_when, raise_if_known
+from jaxsparse.tensor.layout import Layout, bad_batch_index, next_generation
+from jaxsparse.tensor.printing import describe
+
+# `collate` moves each cloud by a multiple of this many cells, which no usual stride splits.
+BLOCK = 1024
 
 
 @jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+@dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Points(Layout):
     """The points of a `TensorField`."""
 
@@ -32,14 +36,16 @@ class Points(Layout):
         return self.batch_index
 
     @property
-    def places(self) -> jax.Array:
+    def _places(self) -> jax.Array:
         return self.positions
 
-    def shares_rows_with(self, other: Self) -> bool:
+    def _shares_rows_with(self, other: Self) -> bool:
         return self.positions is other.positions and self.batch_index is other.batch_index
 
+    def _details(self) -> str:
+        return f"positions={describe(self.positions)}, {super()._details()}"
 
-@jax.tree_util.register_pytree_with_keys_class
+
 class TensorField(Tensor[Points]):
     """Features on points, of which any number may share a voxel.
 
@@ -59,11 +65,11 @@ class TensorField(Tensor[Points]):
 
     @property
     def positions(self) -> jax.Array:
-        """[N, D], in finest cells."""
-        return self.layout.positions
+        """Float [N, D], in finest cells."""
+        return self._layout.positions
 
     def replace(self, *, feats: Any = None, positions: Any = None) -> Self:
-        """Returns a field with other features, other positions, or both.
+        """Returns a field with other features [N, C'], other positions [N, D], or both.
 
         New positions are new sites, so the capacities counted for the old ones end here.
         """
@@ -71,11 +77,8 @@ class TensorField(Tensor[Points]):
         if positions is None:
             return super().replace(feats=feats)
         moved = _checked_points(positions, self.batch, self.batch_size)
-        moved = dataclasses.replace(moved, reserved=self.layout.reserved).next_generation()
-        return self.on(feats, moved.with_fault(self.fault))
-
-    def __repr__(self) -> str:
-        return self._describe("")
+        moved = next_generation(dataclasses.replace(moved, _reserved=self._layout._reserved))
+        return self._on(feats, moved.with_fault(self.fault))
 
 
 def _checked_points(positions: Any, batch: Any, batch_size: int | None) -> Points:
@@ -88,14 +91,14 @@ def _checked_points(positions: Any, batch: Any, batch_size: int | None) -> Point
         )
     positions = positions.astype(jnp.promote_types(positions.dtype, jnp.float32))
     batch_size = batch_size_for(batch_size, batch)
-    fault = _inspect(jax.lax.stop_gradient(positions), batch, batch_size).raise_if_known()
+    fault = raise_if_known(_inspect(jax.lax.stop_gradient(positions), batch, batch_size))
     return Points(positions=positions, batch_index=batch, batch_size=batch_size, fault=fault)
 
 
 @functools.partial(jax.jit, static_argnums=2)
 def _inspect(positions: jax.Array, batch: jax.Array, batch_size: int) -> Fault:
     live, finite = batch[:, None] >= 0, jnp.isfinite(positions)
-    return Fault.when(
+    return fault_when(
         {
             Cause.BATCH_INDEX: bad_batch_index(batch, batch_size),
             Cause.NOT_FINITE: live & ~finite,

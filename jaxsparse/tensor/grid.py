@@ -13,18 +13,21 @@ from jaxsparse.kernels.indexing import put_rows
 from jaxsparse.kernels.kernel_map import MAX_COORD
 from jaxsparse.kernels.unique import unique
 from jaxsparse.tensor.arguments import PerAxis, as_int32, batch_size_for, per_axis, static_int
-from jaxsparse.tensor.fault import Cause, Fault
-from jaxsparse.tensor.layout import STATIC, Layout, Stride, bad_batch_index
+from jaxsparse.tensor.fault import Cause, Fault, fault_when, overflow_fault, raise_if_known
+from jaxsparse.tensor.layout import STATIC, Layout, Stride, bad_batch_index, next_generation
+from jaxsparse.tensor.printing import describe
 
 
 @jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+@dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Grid(Layout):
     """The voxels of a `SparseTensor`. Get one from `x.grid` or `Grid.from_coords`.
 
     Attributes:
       coords: int32 [N, 1+D]: the batch index (-1 on padding), then the cell.
       stride: the size of a cell on each axis, in finest cells.
+      batch_size: the number of samples.
+      fault: what has gone wrong so far.
     """
 
     coords: jax.Array
@@ -35,8 +38,10 @@ class Grid(Layout):
             raise SparseError(f"a stride can be at most 2^30, not {self.stride}")
 
     @classmethod
-    def from_coords(cls, coords: Any, batch_size: int | None = None, stride: PerAxis = 1) -> "Grid":
-        """Checks coordinates and returns their grid. The arguments are `SparseTensor`'s."""
+    def from_coords(
+        cls, coords: Any, *, batch_size: int | None = None, stride: PerAxis = 1
+    ) -> Self:
+        """Checks int `coords` [N, 1+D] and returns their grid. The rest is as in `SparseTensor`."""
         advice = " For points, use js.TensorField and js.voxelize."
         coords = as_int32(coords, "coords", advice)
         if coords.ndim != 2 or not 2 <= coords.shape[1] <= 5:
@@ -46,78 +51,72 @@ class Grid(Layout):
             )
         stride = per_axis(stride, coords.shape[1] - 1, "stride")
         batch_size = batch_size_for(batch_size, coords[:, 0])
-        fault = _inspect(coords, batch_size).raise_if_known()
+        fault = raise_if_known(_inspect(coords, batch_size))
         return cls(coords=coords, stride=stride, batch_size=batch_size, fault=fault)
-
-    @classmethod
-    def covering(
-        cls,
-        cells: jax.Array,
-        stride: Stride,
-        source: Layout,
-        capacity: int | None,
-        bound: int | None = None,
-    ) -> tuple["Grid", jax.Array]:
-        """Returns the grid of the distinct `cells` [N, 1+D], and each one's row in it.
-
-        The samples, capacities and fault are those of `source`. `bound` is the most voxels that
-        there can be, where that is known to be less than N.
-        """
-        asked = source.reserved.rows_for(stride, len(cells)) if capacity is None else capacity
-        rows = static_int(asked, "capacity")
-        if capacity is None and bound is not None:
-            rows = min(rows, bound)
-        coords, inverse, count = unique(cells, rows)
-        if capacity is None:
-            source.reserved.report(stride, count)
-        grid = cls(
-            coords=coords,
-            stride=stride,
-            batch_size=source.batch_size,
-            reserved=source.reserved,
-            fault=source.fault,
-        )
-        if rows < len(cells):
-            grid = grid.with_fault(Fault.overflow(count, rows, stride).raise_if_known())
-        return grid, inverse
-
-    @classmethod
-    def grown(
-        cls,
-        cells: jax.Array,
-        stride: Stride,
-        source: Layout,
-        capacity: int | None,
-        bound: int | None = None,
-    ) -> tuple["Grid", jax.Array]:
-        """`covering`, for sites that `source` lacks. It begins a generation of capacities."""
-        fault = Fault.when({Cause.OUT_OF_RANGE: _out_of_range(cells)}).raise_if_known()
-        source = source.next_generation().with_fault(fault)
-        return cls.covering(cells, stride, source, capacity, bound)
 
     @property
     def ndim(self) -> int:
+        """D, the number of spatial axes."""
         return len(self.stride)
 
     @property
     def batch(self) -> jax.Array:
+        """Each row's sample, int32 [N]; -1 on padding."""
         return self.coords[..., 0]
 
     @property
-    def places(self) -> jax.Array:
+    def _places(self) -> jax.Array:
         return self.coords[..., 1:]
 
     @property
-    def rows(self) -> int:
+    def _rows(self) -> int:
         return self.coords.shape[-2]
 
-    def shares_rows_with(self, other: Self) -> bool:
+    def _shares_rows_with(self, other: Self) -> bool:
         return self.coords is other.coords
 
-    def joined(self, other: Self, what: str) -> Self:
+    def _joined(self, other: Self, what: str) -> Self:
         if self.ndim == other.ndim and self.stride != other.stride:
             raise SparseError(f"{what}: strides {self.stride} and {other.stride} differ")
-        return super().joined(other, what)
+        return super()._joined(other, what)
+
+    def _details(self) -> str:
+        return f"coords={describe(self.coords)}, stride={self.stride}, {super()._details()}"
+
+
+def covering_grid(
+    cells: jax.Array, stride: Stride, source: Layout, capacity: int | None, bound: int | None = None
+) -> tuple[Grid, jax.Array]:
+    """Returns the grid of the distinct `cells` [N, 1+D], and each one's row in it.
+
+    The samples, capacities and fault are those of `source`. `bound` is the most voxels that
+    there can be, where that is known to be less than N.
+    """
+    asked = source._reserved.rows_for(stride, len(cells)) if capacity is None else capacity
+    rows = static_int(asked, "capacity")
+    if capacity is None and bound is not None:
+        rows = min(rows, bound)
+    coords, inverse, count = unique(cells, rows)
+    if capacity is None:
+        source._reserved.report(stride, count)
+    grid = Grid(
+        coords=coords,
+        stride=stride,
+        batch_size=source.batch_size,
+        _reserved=source._reserved,
+        fault=source.fault,
+    )
+    if rows < len(cells):
+        grid = grid.with_fault(raise_if_known(overflow_fault(count, rows, stride)))
+    return grid, inverse
+
+
+def grown_grid(
+    cells: jax.Array, stride: Stride, source: Layout, capacity: int | None, bound: int | None = None
+) -> tuple[Grid, jax.Array]:
+    """`covering_grid`, for sites that `source` lacks. It begins a generation of capacities."""
+    fault = raise_if_known(fault_when({Cause.OUT_OF_RANGE: _out_of_range(cells)}))
+    return covering_grid(cells, stride, next_generation(source).with_fault(fault), capacity, bound)
 
 
 @functools.partial(jax.jit, static_argnums=1)
@@ -138,7 +137,7 @@ def first_rows(chosen: jax.Array, capacity: int, stride: Stride) -> tuple[jax.Ar
     rows = put_rows(
         jnp.full(capacity, -1, jnp.int32), place, jnp.arange(len(chosen), dtype=jnp.int32)
     )
-    return rows, Fault.overflow(chosen.sum(dtype=jnp.int32), capacity, stride).raise_if_known()
+    return rows, raise_if_known(overflow_fault(chosen.sum(dtype=jnp.int32), capacity, stride))
 
 
 def _out_of_range(coords: jax.Array) -> jax.Array:
@@ -149,7 +148,7 @@ def _out_of_range(coords: jax.Array) -> jax.Array:
 def _inspect(coords: jax.Array, batch_size: int) -> Fault:
     live, outside = coords[:, 0] >= 0, _out_of_range(coords)
     _, _, distinct = unique(coords, 0)
-    return Fault.when(
+    return fault_when(
         {
             Cause.BATCH_INDEX: bad_batch_index(coords[:, 0], batch_size),
             Cause.OUT_OF_RANGE: outside,

@@ -3,32 +3,32 @@
 import abc
 import dataclasses
 from collections.abc import Callable, Mapping
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
 
 from jaxsparse.errors import SparseError
 from jaxsparse.tensor.arguments import per_axis, static_int
-from jaxsparse.tensor.fault import Cause, Fault
+from jaxsparse.tensor.fault import Cause, Fault, fault_note, fault_when, raise_if_known
 from jaxsparse.tensor.reservation import Reservation, Stride
 
 Capacities = Mapping[int, int] | Mapping[Stride, int] | Mapping[int | Stride, int]
+L = TypeVar("L", bound="Layout")
 STATIC = {"static": True}
 
 
-@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+@dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Layout(abc.ABC):
     """Where the rows of a tensor are.
 
     Attributes:
       batch_size: the number of samples.
-      reserved: the capacities.
       fault: what has gone wrong so far.
     """
 
     batch_size: int = dataclasses.field(metadata=STATIC)
-    reserved: Reservation = dataclasses.field(default=Reservation(), metadata=STATIC)
+    _reserved: Reservation = dataclasses.field(default=Reservation(), metadata=STATIC)
     fault: Fault = dataclasses.field(default_factory=Fault)
 
     @property
@@ -43,29 +43,29 @@ class Layout(abc.ABC):
 
     @property
     @abc.abstractmethod
-    def places(self) -> jax.Array:
+    def _places(self) -> jax.Array:
         """Each row's coordinates or position, [N, D]."""
 
     @abc.abstractmethod
-    def shares_rows_with(self, other: Self) -> bool:
+    def _shares_rows_with(self, other: Self) -> bool:
         """Says whether the two are known, without looking at values, to have the same rows."""
 
     @property
-    def rows(self) -> int:
+    def _rows(self) -> int:
         return self.batch.shape[-1]
 
     @property
     def mask(self) -> jax.Array:
-        """The live rows, [N]."""
+        """The live rows, bool [N]."""
         return self.batch >= 0
 
     @property
     def capacities(self) -> dict[Stride, int]:
         """The rows reserved at each stride."""
-        return self.reserved.capacities
+        return self._reserved.capacities
 
     def with_capacities(self, capacities: Capacities, *later: Capacities) -> Self:
-        """Returns a copy that reserves these rows at these strides, and keeps the other strides."""
+        """Returns a copy that reserves `{stride: rows}`, and keeps its rows at other strides."""
         given = [
             {
                 per_axis(stride, self.ndim, "a stride"): static_int(rows, "a capacity")
@@ -73,44 +73,54 @@ class Layout(abc.ABC):
             }
             for generation in (capacities, *later)
         ]
-        return dataclasses.replace(self, reserved=self.reserved.updated(given))
-
-    def next_generation(self) -> Self:
-        """Returns a copy with the capacities of the sets that have new sites."""
-        return dataclasses.replace(self, reserved=self.reserved.next_generation())
+        return dataclasses.replace(self, _reserved=self._reserved.updated(given))
 
     def with_fault(self, fault: Fault) -> Self:
         """Returns a copy that has this fault too."""
         return dataclasses.replace(self, fault=self.fault | fault)
 
-    def require_same_space(self, other: "Layout", what: str) -> None:
-        """Raises unless both have the same samples and axes."""
-        if self.ndim != other.ndim:
-            raise SparseError(f"{what}: one side is {self.ndim}-D and the other {other.ndim}-D")
-        if self.batch_size != other.batch_size:
-            raise SparseError(
-                f"{what}: batch sizes {self.batch_size} and {other.batch_size} differ"
-            )
-
-    def joined(self, other: Self, what: str) -> Self:
+    def _joined(self, other: Self, what: str) -> Self:
         """Returns the layout of a row-wise combination, with a fault if the rows differ."""
-        self.require_same_space(other, what)
-        if self.rows != other.rows:
+        require_same_space(self, other, what)
+        if self._rows != other._rows:
             raise SparseError(
-                f"{what} needs the same voxel or point in each row, but one side has {self.rows} "
-                f"rows and the other {other.rows}. Put one on the other's voxels with onto=."
+                f"{what} needs the same voxel or point in each row, but one side has {self._rows} "
+                f"rows and the other {other._rows}. Put one on the other's voxels with onto=."
             )
         layout = self.with_fault(other.fault)
-        if self.shares_rows_with(other):
+        if self._shares_rows_with(other):
             return layout
-        mismatch = _mismatch(self.batch, self.places, other.batch, other.places)
-        return layout.with_fault(mismatch.raise_if_known())
+        mismatch = _mismatch(self.batch, self._places, other.batch, other._places)
+        return layout.with_fault(raise_if_known(mismatch))
+
+    def _details(self) -> str:
+        """Returns the inside of a `repr`. It assumes nothing of the leaves."""
+        return f"batch_size={self.batch_size}{fault_note(self.fault)}"
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self._details()})"
+
+
+def next_generation(layout: L) -> L:
+    """Returns a copy with the capacities of the sets that have new sites."""
+    return dataclasses.replace(layout, _reserved=layout._reserved.next_generation())
+
+
+def require_same_space(a: Layout, b: Layout, what: str) -> None:
+    """Raises unless both have the same samples and axes."""
+    if a.ndim != b.ndim:
+        raise SparseError(f"{what}: one side is {a.ndim}-D and the other {b.ndim}-D")
+    if a.batch_size != b.batch_size:
+        raise SparseError(
+            f"{what}: batch sizes {a.batch_size} and {b.batch_size} differ. Give both the same "
+            "batch_size."
+        )
 
 
 @jax.jit
 def _mismatch(batch: Any, places: Any, other_batch: Any, other_places: Any) -> Fault:
     same = (batch == other_batch) & (places == other_places).all(axis=-1)
-    return Fault.when({Cause.MISMATCH: ~same & (jnp.maximum(batch, other_batch) >= 0)})
+    return fault_when({Cause.MISMATCH: ~same & (jnp.maximum(batch, other_batch) >= 0)})
 
 
 def bad_batch_index(batch: jax.Array, batch_size: int) -> jax.Array:

@@ -11,7 +11,6 @@ from jaxsparse.tensor.dense import from_dense, to_dense
 from jaxsparse.tensor.grid import Grid
 
 
-@jax.tree_util.register_pytree_with_keys_class
 class SparseTensor(Tensor[Grid]):
     """Features on distinct voxels. Rows stay in the caller's order, and samples may interleave.
 
@@ -29,7 +28,9 @@ class SparseTensor(Tensor[Grid]):
         self, feats: Any, coords: Any, batch_size: int | None = None, stride: PerAxis | None = None
     ) -> None:
         if not isinstance(coords, Grid):
-            coords = Grid.from_coords(coords, batch_size, 1 if stride is None else stride)
+            coords = Grid.from_coords(
+                coords, batch_size=batch_size, stride=1 if stride is None else stride
+            )
         elif batch_size not in (None, coords.batch_size) or (
             stride is not None and per_axis(stride, coords.ndim, "stride") != coords.stride
         ):
@@ -42,17 +43,17 @@ class SparseTensor(Tensor[Grid]):
     @property
     def grid(self) -> Grid:
         """The voxels, stride and capacities."""
-        return self.layout
+        return self._layout
 
     @property
     def coords(self) -> jax.Array:
         """int32 [N, 1+D]: the batch index, then the cell."""
-        return self.layout.coords
+        return self._layout.coords
 
     @property
     def stride(self) -> tuple[int, ...]:
         """The size of a cell on each axis, in finest cells."""
-        return self.layout.stride
+        return self._layout.stride
 
     def dense(self, shape: PerAxis, origin: PerAxis = 0) -> jax.Array:
         """Returns floats [batch_size, *shape, C], whose first cell is the voxel at `origin`.
@@ -67,7 +68,4 @@ class SparseTensor(Tensor[Grid]):
 
         The default `capacity` is a row for every cell, which always suffices.
         """
-        return cls.on_masked(*from_dense(array, capacity))
-
-    def __repr__(self) -> str:
-        return self._describe(f", stride={self.stride}")
+        return cls._on_masked(*from_dense(array, capacity))

@@ -4,6 +4,7 @@ import pytest
 from flax import nnx
 
 import jaxsparse as js
+from jaxsparse.tensor.fault import overflow_fault
 from tests.helpers import assert_trees_close, normal
 from tests.interop.test_networks import fcnn
 
@@ -24,7 +25,7 @@ def test_empty_samples_and_faults_stay_out_of_the_statistics(rng):
     assert_trees_close((padded[:3], same), (logits, statistics), 1e-4)
     assert not padded[3].any()
 
-    faulty = points.with_fault(js.Fault.overflow(2, 1, (1,)))
+    faulty = points.with_fault(overflow_fault(2, 1, (1,)))
     logits, after = run(model, faulty)
     assert np.isnan(logits).all()
     assert_trees_close(after, nnx.state(model, nnx.BatchStat), 0)

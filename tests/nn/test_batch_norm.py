@@ -1,3 +1,4 @@
+import operator
 import pickle
 
 import jax
@@ -152,9 +153,9 @@ def test_a_fault_reaches_every_device_and_spares_the_statistics():
     layer = sync()
     y = on_devices(3, run)(layer, np.array([[0, 0], [0, 1], [0, 0], [0, 8], [0, 2], [0, 3]]))
     assert np.isnan(y.feats).all()
-    for state in y.fault.state:
+    for device in range(3):
         with pytest.raises(js.CapacityError, match="stride 2 need 2 rows"):
-            js.check(js.Fault(state))
+            js.check(jax.tree.map(operator.itemgetter(device), y.fault))
     assert (layer.mean[0], layer.var[0]) == (0, 1)
 
 

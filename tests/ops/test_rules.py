@@ -33,7 +33,7 @@ OPERATIONS = {
     "avg_pool": lambda x: js.avg_pool(x, 3),
     "sum_pool": lambda x: js.sum_pool(x, 2, 2, expand=True),
     "unpool": lambda x: js.unpool(x, 3, expand=True, reduce="mean"),
-    "padded": lambda x: js.from_padded(attention(js.to_padded(x, 40)), x),
+    "padded": lambda x: js.from_padded(attention(js.to_padded(x, rows=40)), x),
     "knn": lambda x: x * js.knn(x, x, 4)[1],
     "global": lambda x: js.broadcast(js.global_pool(x, "max") * js.global_pool(x), x),
     "prune": lambda x: js.prune(x, x.coords[:, 1] % 2 == 0),

@@ -8,6 +8,7 @@ from flax import nnx
 from jax.sharding import PartitionSpec as P
 
 import jaxsparse as js
+from jaxsparse.tensor.fault import overflow_fault
 from tests.helpers import line, mesh_of, ones, random_field, values
 
 FEATS = np.ones((2, 1), np.float32)
@@ -86,7 +87,7 @@ def test_capacity_error_says_what_fixes_it(rng):
 
 
 def test_faults_combine_and_reduce():
-    small, large = (js.Fault.overflow(jnp.int32(n), 1, (s,)) for n, s in ((5, 4), (2**31 - 1, 2)))
+    small, large = (overflow_fault(jnp.int32(n), 1, (s,)) for n, s in ((5, 4), (2**31 - 1, 2)))
     stack = jax.tree.map(lambda *a: jnp.stack(a), js.Fault(), small, large, js.Fault())
 
     def reduced(fault):
@@ -94,7 +95,7 @@ def test_faults_combine_and_reduce():
 
     shared = jax.shard_map(reduced, mesh=mesh_of(4), in_specs=P("data"), out_specs=P())(stack)
     sharded = jax.device_put(stack, jax.NamedSharding(mesh_of(4), P("data")))
-    for fault in (small | large, large | small, [small, large], stack.fold(), shared, sharded):
+    for fault in (small | large, large | small, [small, large], stack, shared, sharded):
         with pytest.raises(js.CapacityError, match=f"stride 2 need {2**31 - 1} rows"):
             js.check(fault)
     assert not (js.Fault() | js.Fault()).occurred

@@ -23,7 +23,6 @@ def test_attributes_and_unbatch():
         ([1, 4], [[5, 1], [0, 0]]),
         ([], []),
     ]
-    assert repr(x) == "SparseTensor(feats=float32[4,1], batch_size=4, stride=(2, 4))"
     assert js.SparseTensor(FEATS, COORDS).batch_size == 3
 
 

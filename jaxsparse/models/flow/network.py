@@ -17,8 +17,8 @@ from jaxsparse.models.flow.matching import Cloud, EgoMotion, drawn_rows, ego_mot
 from jaxsparse.tensor import Fault, SparseTensor, Tensor, TensorField
 from jaxsparse.tensor.arguments import as_array, static_int
 from jaxsparse.tensor.base import mark_fault, require_tensor
-
-_BLOCK = 1024  # Cells. `collate` moves each cloud by a multiple of it.
+from jaxsparse.tensor.field import BLOCK
+from jaxsparse.tensor.layout import require_same_space
 
 
 class Flow(NamedTuple):
@@ -98,7 +98,7 @@ class SceneFlow(nnx.Module):
             self.alpha, self.beta = nnx.Param(jnp.float32(-5)), nnx.Param(jnp.float32(-5))
 
     def __call__(
-        self, source: Tensor[Any], target: Tensor[Any], background: tuple[Any, Any] | None = None
+        self, source: Tensor[Any], target: Tensor[Any], *, background: tuple[Any, Any] | None = None
     ) -> Flow:
         """Runs on two batches of points or voxels whose features are xyz, in metres.
 
@@ -112,7 +112,7 @@ class SceneFlow(nnx.Module):
             look for the ego-motion. The default is the predicted background.
         """
         voxels = _voxels(source, "source"), _voxels(target, "target")
-        voxels[0].grid.require_same_space(voxels[1].grid, "SceneFlow")
+        require_same_space(voxels[0].grid, voxels[1].grid, "SceneFlow")
         # One pass for both clouds halves the graph, and samples never meet in it.
         both = _stacked(*voxels)
         if not self.absolute:
@@ -121,8 +121,10 @@ class SceneFlow(nnx.Module):
         feats = _unstacked(both, *voxels)
         padded = [
             ops.to_padded(
-                x.replace(feats=jnp.concatenate([self.corners(v), x.feats], axis=1)),
-                min(self.max_voxels, x.grid.rows),
+                x.replace(
+                    feats=jnp.concatenate([voxel_corners(v, self.voxel_size), x.feats], axis=1)
+                ),
+                rows=min(self.max_voxels, x.grid._rows),
             )
             for x, v in zip(feats, voxels, strict=True)
         ]
@@ -133,7 +135,9 @@ class SceneFlow(nnx.Module):
         matched = soft_flow(clouds[0], clouds[1], softness, self.max_flow)
         coarse = ops.from_padded(matched, feats[0]).with_fault(fault)
         refined = self.refiner(coarse)
-        flow = self.interpolate(refined, source) if isinstance(source, TensorField) else refined
+        flow: Tensor[Any] = refined
+        if isinstance(source, TensorField):
+            flow = flow_at_points(refined, source, self.neighbours, self.voxel_size)
         if not self.weak:
             return Flow(flow, coarse, refined)
 
@@ -151,28 +155,32 @@ class SceneFlow(nnx.Module):
         ego = jax.tree.map(lambda array: mark_fault(array, fault), ego)
         return Flow(flow, coarse, refined, logits, ego)
 
-    def corners(self, voxels: SparseTensor) -> jax.Array:
-        """Returns [N, 3]: the lower corners, in metres, of voxels whose features are xyz."""
-        cells = voxels.coords[:, 1:].astype(jnp.float32)
-        blocks = jnp.round((jax.lax.stop_gradient(voxels.feats) / self.voxel_size - cells) / _BLOCK)
-        return jnp.where(voxels.mask[:, None], (cells + _BLOCK * blocks) * self.voxel_size, 0)
 
-    def interpolate(self, flow: SparseTensor, points: TensorField) -> TensorField:
-        """Gives each point the mean of its nearest voxels, weighted by 1 / distance."""
-        index, distance = ops.knn(flow, points, self.neighbours)
-        weights = 1 / (distance * self.voxel_size + 1e-7)
-        total = weights.sum(axis=1, keepdims=True)
-        weights /= jnp.where(total > 0, total, 1)
-        feats = (ops.gather(flow.feats, index) * weights[..., None]).sum(axis=1)
-        return points.with_fault(flow.fault).replace(feats=feats)
+def voxel_corners(voxels: SparseTensor, voxel_size: float) -> jax.Array:
+    """Returns [N, 3]: the lower corners, in metres, of voxels whose features are xyz."""
+    cells = voxels.coords[:, 1:].astype(jnp.float32)
+    blocks = jnp.round((jax.lax.stop_gradient(voxels.feats) / voxel_size - cells) / BLOCK)
+    return jnp.where(voxels.mask[:, None], (cells + BLOCK * blocks) * voxel_size, 0)
+
+
+def flow_at_points(
+    flow: SparseTensor, points: TensorField, neighbours: int, voxel_size: float
+) -> TensorField:
+    """Gives each point the mean of its nearest voxels, weighted by 1 / distance."""
+    index, distance = ops.knn(flow, points, neighbours)
+    weights = 1 / (distance * voxel_size + 1e-7)
+    total = weights.sum(axis=1, keepdims=True)
+    weights /= jnp.where(total > 0, total, 1)
+    feats = (ops.gather(flow.feats, index) * weights[..., None]).sum(axis=1)
+    return points.with_fault(flow.fault).replace(feats=feats)
 
 
 def _voxels(cloud: Tensor[Any], name: str) -> SparseTensor:
     require_tensor(cloud, Tensor, f"SceneFlow's {name}")
-    if cloud.feats.shape[1] != 3 or cloud.layout.ndim != 3:
+    if cloud.feats.shape[1] != 3 or cloud._layout.ndim != 3:
         raise SparseError(
             f"SceneFlow's {name} must be 3-D with xyz as its 3 features, not "
-            f"{cloud.layout.ndim}-D with {cloud.feats.shape[1]}"
+            f"{cloud._layout.ndim}-D with {cloud.feats.shape[1]}"
         )
     if isinstance(cloud, TensorField):
         return ops.voxelize(cloud, reduce="first")
@@ -200,18 +208,20 @@ def _stacked(a: SparseTensor, b: SparseTensor) -> SparseTensor:
     later = b.coords.at[:, 0].set(jnp.where(b.mask, b.batch + a.batch_size, -1))
     coords = jnp.concatenate([a.coords, later])
     grid = dataclasses.replace(a.grid, coords=coords, batch_size=2 * a.batch_size)
-    rows = {stride: n + b.capacities.get(stride, b.grid.rows) for stride, n in a.capacities.items()}
+    rows = {
+        stride: n + b.capacities.get(stride, b.grid._rows) for stride, n in a.capacities.items()
+    }
     grid = grid.with_capacities(rows).with_fault(b.fault)
-    return SparseTensor.on_masked(jnp.concatenate([a.feats, b.feats]), grid)
+    return SparseTensor._on_masked(jnp.concatenate([a.feats, b.feats]), grid)
 
 
 def _unstacked(
     both: SparseTensor, a: SparseTensor, b: SparseTensor
 ) -> tuple[SparseTensor, SparseTensor]:
-    first, second = jnp.split(both.feats, [a.grid.rows])
+    first, second = jnp.split(both.feats, [a.grid._rows])
     return (
-        SparseTensor.unchecked(first, a.grid.with_fault(both.fault)),
-        SparseTensor.unchecked(second, b.grid.with_fault(both.fault)),
+        SparseTensor._unchecked(first, a.grid.with_fault(both.fault)),
+        SparseTensor._unchecked(second, b.grid.with_fault(both.fault)),
     )
 
 

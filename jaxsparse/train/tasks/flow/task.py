@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxsparse import ops
 from jaxsparse.data import Augmentation, Batch, PointCloud
-from jaxsparse.data.batching import BLOCK, Placed, place
+from jaxsparse.data.batching import BLOCK
 from jaxsparse.data.pairs import Pair, PairDataset, transform
 from jaxsparse.errors import SparseError
 from jaxsparse.models.flow.network import SceneFlow, flow_at_points, voxel_corners
@@ -17,7 +17,7 @@ from jaxsparse.models.flow.rigid_bodies import clusters, nearest, rigid_bodies
 from jaxsparse.tensor import Fault, SparseTensor, TensorField
 from jaxsparse.tensor.arguments import static_int
 from jaxsparse.train.settings import Settings
-from jaxsparse.train.tasks.base import Batches, Sample, Task
+from jaxsparse.train.tasks.base import Batches, Report, Sample, Task
 from jaxsparse.train.tasks.flow import losses, pairs
 from jaxsparse.train.tasks.flow.scores import FlowScores
 from jaxsparse.train.tasks.labelling import cross_entropy
@@ -49,35 +49,45 @@ class FlowEstimation(Task):
     def __init__(self, model: SceneFlow, *, icp: bool = False, min_cluster: int = 30) -> None:
         if icp and not model.weak:
             raise SparseError("ICP refines rigid motions, which only the weak model estimates")
-        self.weak, self.voxel_size, self.max_voxels = model.weak, model.voxel_size, model.max_voxels
-        self.icp, self.min_cluster = icp, static_int(min_cluster, "min_cluster", 1)
+        self._weak, self._voxel_size = model.weak, model.voxel_size
+        self._max_voxels = model.max_voxels
+        self._icp, self._min_cluster = icp, static_int(min_cluster, "min_cluster", 1)
 
     def description(self) -> dict[str, Any]:
-        return super().description() | vars(self)
+        """Adds the model's settings, `icp` and `min_cluster`."""
+        return super().description() | {
+            "weak": self._weak,
+            "voxel_size": self._voxel_size,
+            "max_voxels": self._max_voxels,
+            "icp": self._icp,
+            "min_cluster": self._min_cluster,
+        }
 
     def sample(
         self, dataset: PairDataset, index: int, settings: Settings, rng: np.random.Generator | None
     ) -> Sample:
-        if settings.voxel_size != self.voxel_size:
+        """Returns a point of each voxel of both scans, and in evaluation the points to score."""
+        if settings.voxel_size != self._voxel_size:
             raise SparseError(
-                f"the model was made for voxels of {self.voxel_size}, not {settings.voxel_size}"
+                f"the model was made for voxels of {self._voxel_size}, not {settings.voxel_size}"
             )
         if rng is None:
             return self._for_evaluation(pairs.in_view(dataset[index], dataset.ground), index)
-        ground = None if self.weak and rng.random() < 0.25 else dataset.ground
+        ground = None if self._weak and rng.random() < 0.25 else dataset.ground
         pair = pairs.in_view(dataset[index], ground)
         if settings.crop is not None:
             pair = pairs.cropped(pair, settings.crop, rng)
-        if augmentation := settings.augmentation or (_WEAK_AUGMENTATION if self.weak else None):
+        if augmentation := settings.augmentation or (_WEAK_AUGMENTATION if self._weak else None):
             pair = pairs.augmented(pair, augmentation, rng)
-        most = min(self.max_voxels, settings.max_points or self.max_voxels)
-        pair = pairs.one_in_each_voxel(pair, self.voxel_size, most, rng)
-        return Sample((self._place(pair.source, *self._goals(pair)), self._place(pair.target)))
+        most = min(self._max_voxels, settings.max_points or self._max_voxels)
+        pair = pairs.one_in_each_voxel(pair, self._voxel_size, most, rng)
+        return Sample((self._given(pair.source, *self._goals(pair)), self._given(pair.target)))
 
     def loss(
         self, model: SceneFlow, batches: Batches, axis_name: Hashable | None
     ) -> tuple[jax.Array, Fault]:
-        if self.weak:
+        """Returns the error of the flow, or the weak model's sum of losses, and the fault."""
+        if self._weak:
             return self._weak_loss(model, batches, axis_name)
         result = model(_inputs(batches[0]), _inputs(batches[1]))
         goals = ops.voxelize(batches[0].points, onto=result.refined, reduce="first").feats
@@ -88,6 +98,7 @@ class FlowEstimation(Task):
         return coarse + refined, result.fault
 
     def predict(self, model: SceneFlow, batches: Batches) -> tuple[dict[str, jax.Array], Fault]:
+        """Returns the arrays that `score` needs, by name, and the fault."""
         source, target, scored = (batch.points for batch in batches)
         result = model(source, target)
         offset = ops.gather(BLOCK * (batches[2].origin - batches[0].origin), scored.batch)
@@ -100,7 +111,8 @@ class FlowEstimation(Task):
             arrays["target"] = ops.devoxelize(result.logits[1], target).feats.argmax(axis=1)
         return arrays, flow.fault
 
-    def score(self, results: Iterable[tuple[Sample, Any]]) -> FlowScores:
+    def score(self, results: Iterable[tuple[Sample, Any]]) -> Report:
+        """Pools the errors of the model and of two baselines. `record()` has them by name."""
         scores = FlowScores()
         for (_, (given, scored)), arrays in results:
             xyz, ends = scored.source.xyz, scored.target.xyz
@@ -108,7 +120,7 @@ class FlowEstimation(Task):
                 continue
             flows = {"model": arrays["scored"][: len(xyz)], "zero": np.zeros_like(xyz)}
             flows["nearest"] = ends[nearest(ends, xyz)] - xyz if len(ends) else flows["zero"]
-            if self.weak:
+            if self._weak:
                 flows["unrigid"] = flows["model"]
                 flows["model"] = self._rigid_flow(_Truth(given, scored), arrays, scores)
             scores.add(scored.flow, **flows)
@@ -119,38 +131,38 @@ class FlowEstimation(Task):
             raise SparseError("evaluation needs a true flow, or poses and labels")
         rng = np.random.default_rng(index)
         scored = pair.select(pairs.some(len(pair.source), _SCORED_POINTS, rng), slice(None))
-        given = pairs.one_in_each_voxel(pair, self.voxel_size, self.max_voxels, rng)
+        given = pairs.one_in_each_voxel(pair, self._voxel_size, self._max_voxels, rng)
         clouds = (PointCloud(c.xyz) for c in (given.source, given.target, scored.source))
-        return Sample(tuple(map(self._place, clouds)), _Truth(given, scored))
+        return Sample(tuple(map(self._given, clouds)), _Truth(given, scored))
 
-    def _place(self, cloud: PointCloud, *goals: np.ndarray) -> Placed:
+    def _given(self, cloud: PointCloud, *goals: np.ndarray) -> PointCloud:
         features = np.column_stack([cloud.xyz, *goals]).astype(np.float32)
-        labels = cloud.labels if self.weak else None
-        return place(PointCloud(cloud.xyz, features, labels), self.voxel_size)
+        labels = cloud.labels if self._weak else None
+        return PointCloud(cloud.xyz, features, labels)
 
     def _goals(self, pair: Pair) -> tuple[np.ndarray, np.ndarray]:
         xyz, labels = pair.source.xyz, pair.source.labels
-        if not self.weak:
+        if not self._weak:
             if pair.flow is None:
                 raise SparseError("full supervision needs a true flow, or poses and labels")
             known = np.isfinite(pair.flow).all(axis=1)
             return np.where(known[:, None], pair.flow, 0), known
         if pair.ego is None or labels is None or pair.target.labels is None:
             raise SparseError("weak supervision needs both scans' poses and labels")
-        corners = np.floor(xyz / self.voxel_size) * self.voxel_size
-        cluster = clusters(xyz, labels == 1, min_size=self.min_cluster)
+        corners = np.floor(xyz / self._voxel_size) * self._voxel_size
+        cluster = clusters(xyz, labels == 1, min_size=self._min_cluster)
         return transform(pair.ego, corners) - corners, cluster
 
     def _weak_loss(
         self, model: SceneFlow, batches: Batches, axis_name: Hashable | None
     ) -> tuple[jax.Array, Fault]:
         (source, target), (first, second) = map(_inputs, batches), batches
-        result = model(source, target, (first.labels == 0, second.labels == 0))
+        result = model(source, target, background=(first.labels == 0, second.labels == 0))
         assert result.logits is not None
         assert result.ego is not None
         labels = [_voxel_labels(*both) for both in zip(batches, result.logits, strict=True)]
         foreground = sum(
-            cross_entropy(logits.feats, label, axis_name) / 2
+            cross_entropy(logits.feats, label, axis_name=axis_name) / 2
             for logits, label in zip(result.logits, labels, strict=True)
         )
 
@@ -165,7 +177,7 @@ class FlowEstimation(Task):
             losses.points_at(target.feats, second.labels == 1, target),
             axis_name,
         )
-        most = max(self.max_voxels // self.min_cluster, 1)  # Clusters in one sample.
+        most = max(self._max_voxels // self._min_cluster, 1)  # Clusters in one sample.
         own = first.points.feats[:, _TAG].astype(jnp.int32)
         cluster = jnp.where(source.mask & (own >= 0), source.batch * most + own, -1)
         rigidity = losses.rigidity_loss(
@@ -178,10 +190,10 @@ class FlowEstimation(Task):
         (given, scored), xyz = truth, truth.scored.source.xyz
         start, end = given.source.xyz, given.target.xyz
         foreground = arrays["source"][: len(start)] == 1
-        target = (end, arrays["target"][: len(end)] == 1) if self.icp else None
+        target = (end, arrays["target"][: len(end)] == 1) if self._icp else None
         flow = arrays["given"][: len(start)]
         bodies = rigid_bodies(
-            start, flow, foreground, arrays["ego"], target=target, min_size=self.min_cluster
+            start, flow, foreground, arrays["ego"], target=target, min_size=self._min_cluster
         )
         closest = nearest(start, xyz)
         if scored.ego is not None:
