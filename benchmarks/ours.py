@@ -45,6 +45,11 @@ def minkunet(width: float, **options: Any) -> js.models.MinkUNet:
     return js.models.MinkUNet(4, CLASSES, width=width, rngs=nnx.Rngs(0), **options)
 
 
+def weights(model: nnx.Module) -> dict[str, Any]:
+    """Returns the parameters on the host, for spconv's twin of the model."""
+    return jax.device_get(nnx.to_pure_dict(nnx.state(model, nnx.Param)))
+
+
 def levels(coords: np.ndarray) -> list[np.ndarray]:
     """Returns the voxels at strides 1 to 16."""
     return [np.unique(coords // [1, s, s, s], axis=0).astype(np.int32) for s in (1, 2, 4, 8, 16)]

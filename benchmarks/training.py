@@ -28,7 +28,7 @@ TASK = train.Segmentation([str(index) for index in range(scan.CLASSES)])
 
 
 def memory(data: str | None, rounds: int) -> Iterator[Figure]:
-    weights = jax.device_get(nnx.to_pure_dict(nnx.state(ours.minkunet(1.0), nnx.Param)))
+    weights = ours.weights(ours.minkunet(1.0))
     with tempfile.NamedTemporaryFile() as file:
         Path(file.name).write_bytes(pickle.dumps((weights, tuple(scan.voxels(scan.load(data))))))
         command = [sys.executable, "-m", "benchmarks.peer_memory", file.name]
@@ -78,7 +78,10 @@ def _spvcnn(width: float, synced: bool) -> js.models.SPVCNN:
 
 
 def _first_step(data: str | None) -> float:
-    mesh, batch = train.make_mesh(devices=1), js.data.collate([scan.load(data)], scan.VOXEL_SIZE, shards=1)
+    mesh, batch = (
+        train.make_mesh(devices=1),
+        js.data.collate([scan.load(data)], scan.VOXEL_SIZE, shards=1),
+    )
     trainer = train.Trainer(_spvcnn(1.0, True), RECIPES["paper"].optimizer(100, 1), mesh, TASK)
     start = time.perf_counter()
     trainer.step(batch)

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import jax
-from flax import nnx
 
 import jaxsparse as js
 from benchmarks import ours, peer, scan
@@ -29,7 +28,7 @@ def networks(cloud: js.data.PointCloud, rounds: int) -> Iterator[Comparison]:
     voxels = scan.voxels(cloud)
     for width, speedup, share in ((1.0, 1.5, 0.6), (0.5, 2, 0.4)):
         model = ours.minkunet(width)
-        weights = jax.device_get(nnx.to_pure_dict(nnx.state(model, nnx.Param)))
+        weights = ours.weights(model)
         forward = ours.multiply_adds(model, voxels.coords)
         for backward in (False, True):
             workload = Workload(

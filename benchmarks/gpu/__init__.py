@@ -1,1 +1,3 @@
 """The GPU benchmark: `python -m benchmarks.gpu`."""
+
+__all__: list[str] = []

@@ -22,7 +22,7 @@ def run(require_gpu: bool = False) -> int:
         print(f"devices: {len(devices)} x {devices[0].device_kind}")
         print(f"back end: {current_backend()}")
         failures = _check_cpu() + _check_gpus(require_gpu)
-    except (RuntimeError, BackendError, SparseError) as error:  # Or a device did not start.
+    except (RuntimeError, SparseError) as error:  # A BackendError, or a device did not start.
         print(f"FAILED: {error}")
         return 1
     checked = "All kernels" if cuda.local_gpus() else "All CPU kernels"

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 
 from jaxsparse.kernels.indexing import in_range, take_rows
 from jaxsparse.kernels.primitive import CudaCall, Kernel, Shape, native_features
-from jaxsparse.kernels.segments import reduction_scratch, segments_p
+from jaxsparse.kernels.segments import reduction_on_cuda, segments_p
 
 
 def gather(rows: jax.Array, weights: jax.Array, index: jax.Array) -> jax.Array:
@@ -47,12 +47,6 @@ def _scatter_portable(
     return zeros.at[index].add(terms, mode="drop", wrap_negative_indices=False).astype(rows.dtype)
 
 
-def _scatter_on_cuda(
-    rows: Any, weights: Any, index: Any, order: Any, starts: Any, **_: Any
-) -> CudaCall:
-    return CudaCall((rows, weights, order, starts), [reduction_scratch(rows, order)])
-
-
 gather_p = Kernel(
     "gather", _gather_shapes, _gather_portable, is_native=native_features, on_cuda=CudaCall.plain
 )
@@ -62,7 +56,7 @@ scatter_p = Kernel(
     _scatter_portable,
     is_native=native_features,
     native_operands=(0, 1, 3, 4),
-    on_cuda=_scatter_on_cuda,
+    on_cuda=reduction_on_cuda,
 )
 
 

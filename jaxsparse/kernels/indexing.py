@@ -5,6 +5,7 @@ import jax.numpy as jnp
 
 
 def in_range(index: jax.Array, size: int) -> jax.Array:
+    """Says of each entry whether it lies in `0..size-1`."""
     return (index >= 0) & (index < size)
 
 

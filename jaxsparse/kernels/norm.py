@@ -59,6 +59,11 @@ def pair(first: ArrayLike, second: ArrayLike) -> jax.Array:
     return jnp.where(np.array([[True], [False]]), first, second)
 
 
+def in_both_rows(rows: jax.Array, row: int) -> jax.Array:
+    """Returns [2, C] with one row of `rows` [2, C] twice, without a slice; see `pair`."""
+    return pair(rows, rows[::-1]) if row == 0 else pair(rows[::-1], rows)
+
+
 def _gated(x: Any, center: Any, mask: Any, gate: Any = None) -> jax.Array:
     # A comparison has no sum to fuse with the product, so every back end decides alike.
     return mask if gate is None else mask & ~((x - center) * gate[0] <= -gate[1])

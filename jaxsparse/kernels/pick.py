@@ -30,12 +30,14 @@ def _return(values: jax.Array, winners: jax.Array, index: jax.Array) -> jax.Arra
 
 
 def by_scatter(values: jax.Array, winners: jax.Array, index: jax.Array) -> jax.Array:
+    """Returns [M, C]: each of `values` [S, C] added to its winner's row."""
     zeros = jnp.zeros_like(values, shape=(index.shape[1], values.shape[1]))
     entries = zeros.at[winners, jnp.arange(values.shape[1])]
     return entries.add(values, mode="drop", wrap_negative_indices=False)
 
 
 def by_gather(values: jax.Array, winners: jax.Array, index: jax.Array) -> jax.Array:
+    """`by_scatter`, with each row reading the segments that it has won."""
     won = take_rows(winners, index) == jnp.arange(index.shape[1])[:, None]
     return jnp.where(won, take_rows(values, index), 0).sum(axis=0)
 

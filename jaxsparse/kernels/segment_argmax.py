@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 
 from jaxsparse.kernels.indexing import take_rows
-from jaxsparse.kernels.primitive import CudaCall, Kernel, Shape, native_features
-from jaxsparse.kernels.segments import reduction_scratch, segments
+from jaxsparse.kernels.primitive import Kernel, Shape, native_features
+from jaxsparse.kernels.segments import reduction_on_cuda, segments
 
 
 def segment_argmax(rows: jax.Array, index: jax.Array, size: int) -> jax.Array:
@@ -35,15 +35,11 @@ def _portable(rows: jax.Array, index: jax.Array, order: jax.Array, starts: jax.A
     return jnp.where(first < entries, first % max(len(rows), 1), -1)
 
 
-def _on_cuda(rows: Any, index: Any, order: Any, starts: Any, **_: Any) -> CudaCall:
-    return CudaCall((rows, order, starts), [reduction_scratch(rows, order)])
-
-
 segment_argmax_p = Kernel(
     "segment_argmax",
     _shapes,
     _portable,
     is_native=native_features,
     native_operands=(0, 2, 3),
-    on_cuda=_on_cuda,
+    on_cuda=reduction_on_cuda,
 )

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxsparse.kernels.indexing import in_range
-from jaxsparse.kernels.primitive import Kernel, Shape
+from jaxsparse.kernels.primitive import CudaCall, Kernel, Shape
 
 _CHUNK = 256  # Equals kChunk in xla_ffi/cuda/segments.h.
 
@@ -22,9 +22,11 @@ def segments(index: jax.Array, size: int) -> tuple[jax.Array, jax.Array]:
     return order, starts
 
 
-def reduction_scratch(rows: jax.Array, order: jax.Array) -> Shape:
-    """Returns the scratch space of a CUDA reduction of `rows` over segments."""
-    return Shape((len(order) // _CHUNK, rows.shape[1], 2), jnp.int32)
+def reduction_on_cuda(*operands: jax.Array, **_: Any) -> CudaCall:
+    """The `on_cuda` of a reduction over segments. Its handler reads the groups, not the index."""
+    rows, *weights, _index, order, starts = operands
+    scratch = Shape((len(order) // _CHUNK, rows.shape[1], 2), jnp.int32)
+    return CudaCall((rows, *weights, order, starts), [scratch])
 
 
 def _shapes(index: Any, *, size: int) -> tuple[Shape, Shape]:

@@ -1,7 +1,7 @@
 """MinkUNet14, 18 and 34, as Choy et al. (CVPR 2019) trained them on room scans."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from flax import nnx
 from flax.typing import Dtype
@@ -45,29 +45,52 @@ class IndoorUNet(UNet):
 
 
 class MinkUNet14(IndoorUNet):
-    """One residual block in each stage and up. Its variants are A to D."""
+    """One residual block in each stage and up. Its variants are A to D.
+
+    The arguments are `MinkUNet`'s, and `variant`.
+    """
 
     _depths = (1,) * 8
     _variants: ClassVar = _SHALLOW | {"C": (192, 192, 128, 128)}
 
 
 class MinkUNet18(IndoorUNet):
-    """Two residual blocks in each stage and up. Its variants are A, B and D."""
+    """Two residual blocks in each stage and up. Its variants are A, B and D.
+
+    The arguments are `MinkUNet`'s, and `variant`.
+    """
 
     _depths = (2,) * 8
     _variants: ClassVar = _SHALLOW
 
 
 class MinkUNet34(IndoorUNet):
-    """23 residual blocks. Its variants are A to C, and C is the same as none."""
+    """23 residual blocks. Its variants are A to C, and C is the same as none.
+
+    The arguments are `MinkUNet`'s, and `variant`.
+    """
 
     _depths = (2, 3, 4, 6, 2, 2, 2, 2)
     _variants: ClassVar = {"A": (256, 128, 64, 64), "B": (256, 128, 64, 32), "C": CHANNELS[5:]}
 
 
 class MinkUNet34C(MinkUNet34):
-    """The ScanNet network. It has 37,856,052 parameters for 3 inputs and 20 classes."""
+    """The ScanNet network. It has 37,856,052 parameters for 3 inputs and 20 classes.
+
+    The arguments are `MinkUNet`'s.
+    """
 
     @remembered
-    def __init__(self, in_features: int, num_classes: int, **options: Any) -> None:
-        super().__init__(in_features, num_classes, variant="C", **options)
+    def __init__(
+        self,
+        in_features: int,
+        num_classes: int,
+        *,
+        width: float = 1.0,
+        dtype: Dtype | None = None,
+        remat: bool = False,
+        rngs: nnx.Rngs,
+    ) -> None:
+        super().__init__(
+            in_features, num_classes, variant="C", width=width, dtype=dtype, remat=remat, rngs=rngs
+        )

@@ -9,7 +9,8 @@ from jaxsparse.errors import SparseError
 from jaxsparse.models.arguments import remembered
 from jaxsparse.models.blocks import Down, Parts, Up
 from jaxsparse.ops import devoxelize, voxelize
-from jaxsparse.tensor import SparseTensor, TensorField
+from jaxsparse.tensor import SparseTensor, Tensor, TensorField
+from jaxsparse.tensor.base import require_tensor
 
 CHANNELS: tuple[int, ...] = (32, 32, 64, 128, 256, 256, 128, 96, 96)
 
@@ -42,8 +43,11 @@ class UNet(nnx.Module):
         self.classifier = parts.linear(c[8], num_classes)
 
     def __call__(self, x: Any) -> Any:
-        """Returns logits in the rows of x. Points are averaged into voxels, and read theirs."""
-        if isinstance(x, TensorField):
+        """Maps voxels or points [N, in_features] to logits [N, num_classes] in the same rows.
+
+        Points are averaged into voxels, and each gets its voxel's logits.
+        """
+        if isinstance(require_tensor(x, Tensor, type(self).__name__), TensorField):
             return devoxelize(self(voxelize(x)), x)
         stem = self._run_stem(x)
         *skips, y = stem, *self._run_stages(stem)

@@ -63,10 +63,11 @@ class VoxelBackbone(nnx.Module):
         return self.fold(self.levels(x)[-1])
 
     def levels(self, x: SparseTensor) -> list[SparseTensor]:
-        """Returns the features after the stem and after each of the four stages.
+        """Returns the voxels after the stem and each stage: 16, 32, 64, 64 and 128 channels.
 
-        x holds voxels within `shape`. Every stage makes new sites, so plan its capacities
-        (`CapacityPlan.grow_for`): without, a LiDAR scan takes some 30 times too many rows.
+        x has features [N, in_features] on voxels within `shape`. Every stage makes new sites, so
+        plan its capacities (`CapacityPlan.grow_for`): without, a LiDAR scan takes some 30 times too
+        many rows.
         """
         require_tensor(x, SparseTensor, "VoxelBackbone")
         for layer in self.stem:
@@ -80,6 +81,6 @@ class VoxelBackbone(nnx.Module):
         return levels
 
     def fold(self, last: SparseTensor) -> jax.Array:
-        """Returns the bird's-eye map of the last of `levels`."""
+        """Returns the map [batch_size, y / 8, x / 8, 128 * Z] of the last of `levels`."""
         box = jnp.moveaxis(last.dense(self._shapes[-1]), 1, -1)
         return box.reshape(*box.shape[:3], -1)

@@ -50,7 +50,10 @@ class SPVCNN(UNet):
         self.dropout = nn.Dropout(dropout, rngs=rngs)
 
     def __call__(self, x: Any) -> Any:
-        """Returns logits in the rows of x. A voxel counts as one point, at its low corner."""
+        """Maps points or voxels [N, in_features] to logits [N, num_classes] in the same rows.
+
+        A voxel counts as one point, at its low corner.
+        """
         if isinstance(require_tensor(x, Tensor, "SPVCNN"), TensorField):
             return self._forward(x, voxelize(x))
         logits = self._forward(*_corner_points(x))

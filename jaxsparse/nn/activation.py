@@ -10,6 +10,6 @@ X = TypeVar("X", bound=Tensor[Any] | jax.Array)
 
 
 def relu(x: X) -> X:
-    """Returns `max(x, 0)` of a tensor's features, or of an array."""
+    """Returns `max(x, 0)` of a tensor's features [N, C], or of an array of any shape."""
     result: Any = x.replace(feats=jax.nn.relu(x.feats)) if isinstance(x, Tensor) else jax.nn.relu(x)
     return result

@@ -11,10 +11,11 @@ import jax.numpy as jnp
 from flax import nnx
 
 from jaxsparse.errors import SparseError
+from jaxsparse.nn.inputs import require_channels, require_own_mask
+from jaxsparse.nn.parameters import scale_and_bias
 from jaxsparse.ops.norm import bound_axis, masked_rows, normalize, statistics
 from jaxsparse.tensor import Fault, Tensor
 from jaxsparse.tensor.arguments import as_array
-from jaxsparse.tensor.base import require_unstacked
 
 Model = TypeVar("Model")
 
@@ -38,20 +39,19 @@ class BatchNorm(nnx.BatchNorm):
         mask: Any = None,
         relu: bool = False,
     ) -> Any:
-        """Normalises x.
+        """Normalises each channel. The result has x's type and shape.
 
         Args:
-          x: a `SparseTensor`, a `TensorField` or an array.
+          x: a `SparseTensor` or a `TensorField` with features [N, C], or an array [..., C].
           use_running_average: overrides the layer's mode.
           mask: for an array, the entries that count: of shape `x.shape[:-1]`, or one that
             broadcasts to `x.shape`. The result is zero at the others.
           relu: gives what `nn.relu` of the result would, with a faster backward pass.
         """
         if isinstance(x, Tensor):
-            if mask is not None:
-                raise SparseError(f"a {type(x).__name__} brings its own mask: pass none")
+            require_own_mask(x, mask)
             feats, fault = self._normalize(
-                require_unstacked(x).feats, x.mask[:, None], x.fault, use_running_average, relu
+                x.feats, x.mask[:, None], x.fault, use_running_average, relu
             )
             return x._on_masked(feats, dataclasses.replace(x._layout, fault=fault))
         x = as_array(x, "x")
@@ -68,16 +68,13 @@ class BatchNorm(nnx.BatchNorm):
         use_running_average: bool | None,
         relu: bool,
     ) -> tuple[jax.Array, Fault]:
-        if rows.shape[1] != self.num_features:
-            raise SparseError(
-                f"BatchNorm has {self.num_features} channels, but its input has {rows.shape[1]}"
-            )
+        require_channels(self, self.num_features, rows.shape[1])
         if use_running_average is None:
             use_running_average = self.use_running_average
         if use_running_average is None:
             raise SparseError("BatchNorm has no mode: call train() or eval(), or use nnx.view")
 
-        scale, bias = (None if p is None else p[...] for p in (self.scale, self.bias))
+        scale, bias = scale_and_bias(self)
         running = self.mean[...], self.var[...]
         # Only the features take the promoted type; statistics and parameters lose no precision.
         rows = self.promote_dtype((rows, *running, scale, bias), dtype=self.dtype)[0]

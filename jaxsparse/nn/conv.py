@@ -86,6 +86,7 @@ class _Convolution(nnx.Module):
         bounds: PerAxis | None = None,
         capacity: int | None = None,
     ) -> SparseTensor:
+        """Maps features [N, Cin] to [M, Cout]. The options choose the voxels, as in `js.conv`."""
         require_tensor(
             x, SparseTensor, type(self).__name__, " js.voxelize turns points into voxels."
         )
@@ -105,7 +106,7 @@ class _Convolution(nnx.Module):
 
 
 class Conv(_Convolution):
-    """`js.conv` with a learned `kernel` and `bias`.
+    """`js.conv` with a learned `kernel` (*window, Cin / groups, Cout) and `bias` [Cout].
 
     The arguments are those of `nnx.Conv`, but an int `kernel_size` is a 3-D cube and `padding` is
     that of `js.conv`. A call takes `onto`, `expand`, `bounds` and `capacity`.

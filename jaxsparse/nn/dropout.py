@@ -19,6 +19,7 @@ class Dropout(nnx.Dropout):
     """
 
     def __call__(self, inputs: Any, *, deterministic: bool | None = None, rngs: Any = None) -> Any:
+        """Drops entries of features [N, C], or of an array of any shape."""
         if isinstance(inputs, Tensor):
             call = functools.partial(Dropout.__call__, self, deterministic=deterministic, rngs=rngs)
             return inputs.replace(feats=call(inputs.feats))

@@ -15,6 +15,7 @@ class Linear(nnx.Linear):
     """`nnx.Linear` that also takes a `SparseTensor` or a `TensorField`, row by row."""
 
     def __call__(self, inputs: Any, out_sharding: Any = None) -> Any:
+        """Maps features [N, Cin] to [N, Cout], or an array [..., Cin] to [..., Cout]."""
         if not isinstance(inputs, Tensor):
             return super().__call__(inputs, out_sharding)
         if self.dot_general is not jax.lax.dot_general or self.preferred_element_type is not None:

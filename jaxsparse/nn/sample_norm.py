@@ -8,16 +8,19 @@ from flax import nnx
 
 from jaxsparse.errors import SparseError
 from jaxsparse.kernels.primitive import accumulator
+from jaxsparse.nn.inputs import require_channels, require_own_mask
+from jaxsparse.nn.parameters import scale_and_bias
 from jaxsparse.ops.gather_scatter import gather_rows, reduce_rows
 from jaxsparse.tensor import Tensor
 from jaxsparse.tensor.arguments import as_float
-from jaxsparse.tensor.base import T, require_unstacked
+from jaxsparse.tensor.base import T
 
 
 class InstanceNorm(nnx.InstanceNorm):
     """Normalises each channel over the voxels or points of each sample."""
 
     def __call__(self, x: Any, *, mask: Any = None) -> Any:
+        """Normalises features [N, C] in their rows, or an array as Flax does, with its `mask`."""
         if not isinstance(x, Tensor):
             return super().__call__(x, mask=mask)
         _check(self, x, mask, self.num_features, feature_axes=-1)
@@ -28,6 +31,7 @@ class GroupNorm(nnx.GroupNorm):
     """Normalises each group of adjacent channels over the voxels or points of each sample."""
 
     def __call__(self, x: Any, *, mask: Any = None) -> Any:
+        """Normalises features [N, C] in their rows, or an array as Flax does, with its `mask`."""
         if not isinstance(x, Tensor):
             return super().__call__(x, mask=mask)
         _check(self, x, mask, self.num_groups * self.group_size, reduction_axes=None)
@@ -38,6 +42,7 @@ class LayerNorm(nnx.LayerNorm):
     """Normalises each row over its channels. `GroupNorm` with one group takes a whole sample."""
 
     def __call__(self, x: Any, *, mask: Any = None) -> Any:
+        """Normalises features [N, C] in their rows, or an array as Flax does, with its `mask`."""
         if not isinstance(x, Tensor):
             return super().__call__(x, mask=mask)
         _check(self, x, mask, self.num_features, reduction_axes=-1, feature_axes=-1)
@@ -45,18 +50,16 @@ class LayerNorm(nnx.LayerNorm):
 
 
 def _check(layer: Any, x: Tensor[Any], mask: Any, channels: int, **defaults: Any) -> None:
-    name = type(layer).__name__
-    if mask is not None:
-        raise SparseError(f"a {type(x).__name__} brings its own mask: pass none")
-    if require_unstacked(x).feats.shape[1] != channels:
-        raise SparseError(f"{name} takes {channels} channels, but the input has {x.feats.shape[1]}")
+    require_own_mask(x, mask)
+    require_channels(layer, channels, x.feats.shape[1])
     for option, default in (defaults | {"axis_name": None}).items():
         if getattr(layer, option) != default:
+            name = type(layer).__name__
             raise SparseError(f"on a {type(x).__name__}, {name} needs {option}={default}")
 
 
 def _by_sample(layer: Any, x: T, groups: int) -> T:
-    scale, bias = (None if p is None else p[...] for p in (layer.scale, layer.bias))
+    scale, bias = scale_and_bias(layer)
     feats, scale, bias = layer.promote_dtype((as_float(x.feats), scale, bias), dtype=layer.dtype)
     rows = feats.astype(accumulator(feats.dtype))
 

@@ -12,7 +12,7 @@ from jaxsparse.errors import SparseError
 from jaxsparse.kernels.groups import grouped_conv
 from jaxsparse.kernels.kernel_map import Window, invert_map, kernel_map
 from jaxsparse.ops.windows import Output, Target, make_window, output_grid
-from jaxsparse.tensor import Fault, Grid, SparseTensor, Tensor
+from jaxsparse.tensor import Fault, SparseTensor, Tensor
 from jaxsparse.tensor.arguments import PerAxis, as_array, as_float, static_int
 from jaxsparse.tensor.base import T, require_tensor
 
@@ -49,11 +49,14 @@ def conv(
         has one and `expand` is off, and otherwise as many as can be needed.
       precision: as in `jnp.dot`, for the portable kernels and tensor cores. The others always
         multiply and sum in float32.
+
+    Returns:
+      Features [M, Cout] at x's stride times `strides`.
     """
     kernel = _checked_kernel(x, kernel, feature_group_count, "conv")
     window = make_window(kernel.shape[:-2], strides, kernel_dilation, padding)
-    grid = output_grid(x.grid, window, False, Output(onto, expand, bounds, capacity))
-    return _apply(x, kernel, grid, window, False, precision)
+    output = Output(onto, expand, bounds, capacity)
+    return _apply(x, kernel, window, output, precision, transposed=False)
 
 
 def conv_transpose(
@@ -71,13 +74,14 @@ def conv_transpose(
 ) -> SparseTensor:
     """Returns `out[strides * u + dilation * d - padding] += x[u] @ kernel[d]`.
 
-    The result's stride is x's over `strides`. With strides above 1, `onto` or `expand` must
-    choose the output voxels. The kernel is not flipped. The other arguments are `conv`'s.
+    Features [N, Cin] become [M, Cout], at x's stride over `strides`. With strides above 1, `onto`
+    or `expand` must choose the output voxels. The kernel, (*window, Cin / groups, Cout), is not
+    flipped. The other arguments are `conv`'s.
     """
     kernel = _checked_kernel(x, kernel, feature_group_count, "conv_transpose")
     window = make_window(kernel.shape[:-2], strides, kernel_dilation, padding)
-    grid = output_grid(x.grid, window, True, Output(onto, expand, bounds, capacity))
-    return _apply(x, kernel, grid, window, True, precision)
+    output = Output(onto, expand, bounds, capacity)
+    return _apply(x, kernel, window, output, precision, transposed=True)
 
 
 def linear(x: T, kernel: jax.Array, precision: PrecisionLike = None) -> T:
@@ -112,11 +116,13 @@ def _require_channels(x: Tensor[Any], kernel: jax.Array, groups: int, what: str)
 def _apply(
     x: SparseTensor,
     kernel: jax.Array,
-    grid: Grid,
     window: Window,
-    transposed: bool,
+    output: Output,
     precision: PrecisionLike,
+    *,
+    transposed: bool,
 ) -> SparseTensor:
+    grid = output_grid(x.grid, window, transposed, output)
     if grid._shares_rows_with(x.grid) and window == Window.cube(1, grid.ndim):
         feats = _multiply_rows(x.feats, kernel, x.mask, grid.fault, precision)
     else:

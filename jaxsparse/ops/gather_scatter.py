@@ -23,6 +23,9 @@ def gather(rows: Any, index: Any) -> jax.Array:
     Args:
       rows: [N, ...].
       index: integers of any shape.
+
+    Returns:
+      [*index.shape, ...].
     """
     rows, index = _as_rows(rows), as_int32(index, "index")
     return gather_rows(_flat(rows), index.ravel()).reshape(index.shape + rows.shape[1:])

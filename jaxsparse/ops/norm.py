@@ -107,11 +107,11 @@ def normalize(
     wide = accumulator(rows.dtype)
     stats, params = vary_together(stats.astype(wide), params.astype(wide))
     center = jax.lax.stop_gradient(stats[0])
-    slope = kernels.pair(params, params[::-1]) * jax.lax.rsqrt(
-        kernels.pair(stats[::-1], stats) + epsilon
-    )
-    # Row 1 adds (center - mean) * slope: zero, but the way by which the mean gets its gradient.
-    coefficients = slope * kernels.pair(1, center - stats[::-1]) + kernels.pair(0, params)
+    gain, variance = kernels.in_both_rows(params, 0), kernels.in_both_rows(stats, 1)
+    slope = gain * jax.lax.rsqrt(variance + epsilon)
+    # Row 1 is center - mean: zero, but the way by which the mean gets its gradient.
+    shift = center - stats[::-1]
+    coefficients = slope * kernels.pair(1, shift) + kernels.pair(0, params)
     return kernels.affine(rows, coefficients, center, mask, relu)
 
 

@@ -36,6 +36,9 @@ def voxelize(
       reduce: "mean", "sum", "max", or "first" (in row order).
       capacity: the rows of a new voxel set. The default is the points' capacity at this stride, if
         they have one, and otherwise N, which always suffices.
+
+    Returns:
+      Features [M, C] on voxels.
     """
     layout = require_tensor(points, TensorField, "voxelize")._layout
     one_of(reduce, "reduce", ("mean", "sum", "max", "first"))
@@ -52,9 +55,9 @@ def voxelize(
 def splat(points: TensorField, capacity: int | None = None) -> SparseTensor:
     """Shares each point's features among the 2^D voxels around it, and adds the shares.
 
-    It is the transpose of `devoxelize` with "linear", at stride 1. Every corner gets a voxel, even
-    for a share of zero. The default `capacity` is the planned one, or else 2^D rows for each
-    point, which always suffices.
+    Features [N, C] become [capacity, C]. It is the transpose of `devoxelize` with "linear", at
+    stride 1. Every corner gets a voxel, even for a share of zero. The default `capacity` is the
+    planned one, or else 2^D rows for each point, which always suffices.
     """
     layout = require_tensor(points, TensorField, "splat")._layout
     stride, feats = (1,) * layout.ndim, as_float(points.feats)
@@ -77,6 +80,9 @@ def devoxelize(
         around it, with voxel c's value at position `c * stride`, and is differentiable in the
         positions.
       normalize: for "linear", divide by the weight of the voxels that are present.
+
+    Returns:
+      Features [N, C] on the N points.
     """
     grid = require_tensor(voxels, SparseTensor, "devoxelize's first argument").grid
     layout = require_tensor(points, TensorField, "devoxelize's second argument")._layout

@@ -29,8 +29,8 @@ def max_pool(
 ) -> SparseTensor:
     """Returns each channel's maximum over the voxels present in a window, or 0 if there is none.
 
-    `window_shape` is an int or one for each axis. The other arguments are those of `conv`. Of equal
-    maxima, the first in the window gets the gradient.
+    Features [N, C] become [M, C]. `window_shape` is an int or one for each axis. The other
+    arguments are those of `conv`. Of equal maxima, the first in the window gets the gradient.
     """
     return _pool("max", x, window_shape, strides, padding, Output(onto, expand, bounds, capacity))
 
@@ -46,7 +46,7 @@ def avg_pool(
     expand: bool = False,
     bounds: PerAxis | None = None,
 ) -> SparseTensor:
-    """`max_pool` with the mean. It divides by the number of voxels present."""
+    """`max_pool` with the mean over the voxels present: features [N, C] become [M, C]."""
     return _pool("avg", x, window_shape, strides, padding, Output(onto, expand, bounds, capacity))
 
 
@@ -61,7 +61,7 @@ def sum_pool(
     expand: bool = False,
     bounds: PerAxis | None = None,
 ) -> SparseTensor:
-    """`max_pool` with the sum."""
+    """`max_pool` with the sum: features [N, C] become [M, C]."""
     return _pool("sum", x, window_shape, strides, padding, Output(onto, expand, bounds, capacity))
 
 
@@ -79,8 +79,8 @@ def unpool(
 ) -> SparseTensor:
     """Copies each voxel to the finer voxels in its window: the transpose of `sum_pool`.
 
-    Where windows overlap, a voxel gets the "sum" or the "mean" of the copies, and 0 where there is
-    none. The other arguments are those of `conv_transpose`.
+    Features [N, C] become [M, C]. Where windows overlap, a voxel gets the "sum" or the "mean" of
+    the copies, and 0 where there is none. The other arguments are those of `conv_transpose`.
     """
     one_of(reduce, "reduce", ("sum", "mean"))
     kind, output = "avg" if reduce == "mean" else "sum", Output(onto, expand, bounds, capacity)

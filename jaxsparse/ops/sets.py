@@ -21,7 +21,7 @@ def prune(x: SparseTensor, keep: Any, capacity: int | None = None) -> SparseTens
     """Drops voxels.
 
     Args:
-      x: features on N rows.
+      x: features [N, C].
       keep: bool [N]. What it says of padding rows does not matter.
       capacity: without one, the dropped rows become padding where they are. With one, the kept
         rows close up, in order, into that many.
@@ -44,8 +44,8 @@ def prune(x: SparseTensor, keep: Any, capacity: int | None = None) -> SparseTens
 def union(x: SparseTensor, y: SparseTensor, capacity: int | None = None) -> SparseTensor:
     """Returns the voxels of either tensor, sorted, with the features added where both have one.
 
-    The default `capacity` is the one planned on x, or else the rows of both together, which
-    always suffices.
+    Features [N, C] and [M, C] become [capacity, C]. The default `capacity` is the one planned on x,
+    or else N + M, which always suffices.
     """
     a, b = (require_tensor(each, SparseTensor, "union").grid for each in (x, y))
     require_same_space(a, b, "union")

@@ -22,7 +22,7 @@ def kabsch(x: jax.Array, y: jax.Array, weights: jax.Array) -> jax.Array:
     shares = (weights / (weights.sum(axis=-1, keepdims=True) + 1e-7))[..., None]
     x_mean, y_mean = (shares * x).sum(axis=-2), (shares * y).sum(axis=-2)
     x, y = x - x_mean[..., None, :], y - y_mean[..., None, :]
-    return _motion(_product((shares * y).mT, x), x_mean, y_mean)
+    return _motion(precise_matmul((shares * y).mT, x), x_mean, y_mean)
 
 
 def kabsch_by_group(x: jax.Array, y: jax.Array, group: jax.Array, groups: int) -> jax.Array:
@@ -60,11 +60,14 @@ def _nearest_rotation(matrix: jax.Array) -> jax.Array:
 
     sums, largest = values[..., :, None] + values[..., None, :], values[..., :1, None]
     inverse = jnp.where(sums > _FLAT * largest + _NO_SPREAD, 1 / sums, 0)
-    change = _product(_product(u.mT, matrix - fixed), vt.mT)  # Zero, but it has the derivative.
+    change = precise_matmul(
+        precise_matmul(u.mT, matrix - fixed), vt.mT
+    )  # Zero, but it has the derivative.
     identity = jnp.eye(3, dtype=matrix.dtype)
-    rotation = _product(_product(u, identity + (change - change.mT) * inverse), vt)
+    rotation = precise_matmul(precise_matmul(u, identity + (change - change.mT) * inverse), vt)
     return jnp.where(largest > _NO_SPREAD, rotation, identity + 0 * fixed)
 
 
-def _product(a: jax.Array, b: jax.Array) -> jax.Array:
+def precise_matmul(a: jax.Array, b: jax.Array) -> jax.Array:
+    """Returns `a @ b` in full float32, as a GPU's default precision would cost centimetres."""
     return jnp.matmul(a, b, precision="highest")

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxsparse.models.flow.kabsch import kabsch
+from jaxsparse.models.flow.kabsch import kabsch, precise_matmul
 
-_BLOCK = 256  # Source rows whose matches are held at once.
+_ROWS_AT_ONCE = 256  # Of the source: only their matches are in memory.
 
 
 class Cloud(NamedTuple):
@@ -48,7 +48,7 @@ def soft_flow(
     """
     source, target = _prepared(source), _prepared(target)
     samples, rows = source.mask.shape
-    blocks = max(-(-rows // _BLOCK), 1)
+    blocks = max(-(-rows // _ROWS_AT_ONCE), 1)
     size = -(-rows // blocks)
     # A column of ones, so that one product gives the weighted sum and the sum of the weights.
     ends = jnp.concatenate([target.xyz, jnp.ones_like(target.xyz[..., :1])], axis=-1)
@@ -60,7 +60,7 @@ def soft_flow(
     @jax.checkpoint
     def block_sums(block: Cloud) -> jax.Array:
         weights = jnp.exp(_cost(block, target) * (-1 / temperature))
-        return _product(jnp.where(_near(block, target, reach), weights, 0), ends)
+        return precise_matmul(jnp.where(_near(block, target, reach), weights, 0), ends)
 
     sums = jax.lax.map(block_sums, jax.tree.map(split, source))
     sums = sums.swapaxes(0, 1).reshape(samples, blocks * size, 4)[:, :rows]
@@ -93,7 +93,7 @@ def ego_motion(
     matches = sinkhorn(affinity, source.mask[:, :, None] & target.mask[:, None])
     matches = jnp.where(_near(source, target, reach), matches, 0)
     weights = matches.sum(axis=2)
-    ends = _product(matches, target.xyz) / (weights[..., None] + 1e-6)
+    ends = precise_matmul(matches, target.xyz) / (weights[..., None] + 1e-6)
     drawn = jnp.stack([source.mask.sum(axis=1), target.mask.sum(axis=1)], axis=1)
     unmatched = drawn - weights.sum(axis=1, keepdims=True)
     return EgoMotion(kabsch(source.xyz, ends, weights), unmatched, drawn)
@@ -124,7 +124,7 @@ def _prepared(cloud: Cloud) -> Cloud:
 
 
 def _cost(source: Cloud, target: Cloud) -> jax.Array:
-    cost = 1 - _product(source.feats, target.feats.mT)
+    cost = 1 - precise_matmul(source.feats, target.feats.mT)
     return jnp.where(cost < 0, 0, cost)
 
 
@@ -133,7 +133,3 @@ def _near(source: Cloud, target: Cloud, reach: float) -> jax.Array:
         jnp.square(source.xyz[:, :, None, axis] - target.xyz[:, None, :, axis]) for axis in range(3)
     )
     return source.mask[:, :, None] & target.mask[:, None] & (squared < reach**2)
-
-
-def _product(a: jax.Array, b: jax.Array) -> jax.Array:
-    return jnp.matmul(a, b, precision="highest")  # Half precision would cost centimetres.

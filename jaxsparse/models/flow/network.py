@@ -40,6 +40,7 @@ class Flow(NamedTuple):
 
     @property
     def fault(self) -> Fault:
+        """What has gone wrong with either cloud, if anything."""
         return self.flow.fault
 
 
@@ -106,10 +107,13 @@ class SceneFlow(nnx.Module):
         show how far it has moved each.
 
         Args:
-          source: the earlier scans.
-          target: the later ones, sample for sample.
-          background: for `weak`, a bool for each row of the source and of the target: where to
-            look for the ego-motion. The default is the predicted background.
+          source: the earlier scans, with features [N, 3].
+          target: the later ones, sample for sample, with features [M, 3].
+          background: for `weak`, bool [N] and [M]: where to look for the ego-motion. The default
+            is the predicted background.
+
+        Returns:
+          A `Flow`, whose `flow` has features [N, 3].
         """
         voxels = _voxels(source, "source"), _voxels(target, "target")
         require_same_space(voxels[0].grid, voxels[1].grid, "SceneFlow")
