@@ -15,7 +15,9 @@ def datasets(folder: str | None) -> tuple[js.data.Dataset, js.data.Dataset]:
 
 
 def main() -> None:
-    command = train.Command(__doc__, train.RECIPES["fcnn"], data="ModelNet: HDF5 or class folders")
+    command = train.Command(
+        __doc__, train.RECIPES["fcnn"], data_help="ModelNet: HDF5 or class folders"
+    )
     command.add_argument("--model", default="fcnn", choices=list(MODELS))
     with command.running() as args:
         train_set, test_set = datasets(args.data)
@@ -28,7 +30,7 @@ def main() -> None:
             rngs=nnx.Rngs(args.seed),
         )
         task = train.Classification(train_set.class_names, smoothing=0.2)
-        command.fit(nn.convert_sync_batchnorm(model, train.AXIS), train_set, test_set, task)
+        command.fit(nn.convert_sync_batchnorm(model, train.AXIS), train_set, test_set, task=task)
 
 
 if __name__ == "__main__":

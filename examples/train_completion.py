@@ -74,9 +74,11 @@ class Completion(train.Task):
         xyz = settings.vary(dataset[index], rng).xyz.clip(-1, 0.999)
         along = xyz @ (rng or np.random.default_rng(index)).normal(size=3)
         seen = xyz[settings.thin(np.flatnonzero(along <= np.median(along)), rng)]
-        part = js.data.place(js.data.PointCloud(seen + 1, np.float32(seen)), settings.voxel_size)
-        whole = js.data.place(js.data.PointCloud(xyz + 1), settings.voxel_size)
-        return train.Sample((part,), truth=whole) if rng is None else train.Sample((part, whole))
+        part, whole = js.data.PointCloud(seen + 1, np.float32(seen)), js.data.PointCloud(xyz + 1)
+        if rng is not None:
+            return train.Sample((part, whole))
+        voxels = [js.data.quantize(c.xyz, settings.voxel_size).coords for c in (part, whole)]
+        return train.Sample((part,), truth=voxels)
 
     def loss(self, model: Any, batches: Any, axis_name: Hashable | None) -> Any:
         part, whole = (batch.points for batch in batches)
@@ -85,7 +87,7 @@ class Completion(train.Task):
             each = optax.sigmoid_binary_cross_entropy(
                 logits.feats[:, 0].astype(np.float32), occupied(logits, whole)
             )
-            loss += train.global_mean(each, logits.mask, axis_name) / len(levels)
+            loss += train.global_mean(each, logits.mask, axis_name=axis_name) / len(levels)
         return loss, levels[-1].fault
 
     def predict(self, model: Any, batches: Any) -> Any:
@@ -94,25 +96,29 @@ class Completion(train.Task):
 
     def score(self, results: Iterable[tuple[train.Sample, Any]]) -> train.Figures:
         figures = train.Figures()
-        for ((seen,), truth), (coords, logits) in results:
-            places = seen.positions, truth.positions, coords[logits > 0, 1:]
-            part, whole, output = (set(map(tuple, np.floor(each).tolist())) for each in places)
+        for sample, (coords, logits) in results:
+            voxels = *sample.truth, coords[logits > 0, 1:]
+            part, whole, output = (set(map(tuple, each.tolist())) for each in voxels)
             before, after = (len(x & whole) / len(x | whole) for x in (part, output))
             figures.add(input_iou=before, output_iou=after)
         return figures
 
 
+def datasets(folder: str | None) -> list[js.data.Dataset]:
+    if folder is None:
+        shapes = {"train": 600, "test": 60}
+        return [js.data.SimulatedFurniture(s, shapes=n, points=8192) for s, n in shapes.items()]
+    return [js.data.ModelNet(folder, split, points=8192) for split in ("train", "test")]
+
+
 def main() -> None:
-    command = train.Command(__doc__, RECIPES, data="ModelNet: HDF5 or class folders")
+    command = train.Command(__doc__, RECIPES, data_help="ModelNet: HDF5 or class folders")
     with command.running() as args:
-        if args.data is None:
-            shapes = {"train": 600, "test": 60}
-            sets: Any = [js.data.SimulatedFurniture(s, n, points=8192) for s, n in shapes.items()]
-        else:
-            sets = [js.data.ModelNet(args.data, split, points=8192) for split in ("train", "test")]
-        cells = math.ceil(2 / command.settings(sets[0]).voxel_size)
+        train_set, test_set = datasets(args.data)
+        cells = math.ceil(2 / command.settings(train_set).voxel_size)
         model = Completer(cells, args.width, args.dtype, nnx.Rngs(args.seed))
-        command.fit(nn.convert_sync_batchnorm(model, train.AXIS), sets[0], sets[1], Completion())
+        nn.convert_sync_batchnorm(model, train.AXIS)
+        command.fit(model, train_set, test_set, task=Completion())
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ def main() -> None:
     command = train.SegmentationCommand(__doc__, train.RECIPES["minkunet"])
     command.add_argument("--model", default="14", choices=[*MODELS, "34A", "34B", "34C"])
     with command.running() as args:
-        train_set, val_set = command.datasets(args)
+        train_set, val_set = command.datasets()
         model = MODELS[args.model[:2]](
             train_set.in_features,
             len(train_set.class_names),
@@ -25,7 +25,7 @@ def main() -> None:
         if args.recipe == "small":
             model.set_attributes(momentum=0.9)  # The published 0.98 lags behind a short run.
         task = train.Segmentation(train_set.class_names, all_points=True)
-        command.fit(nn.convert_sync_batchnorm(model, train.AXIS), train_set, val_set, task)
+        command.fit(nn.convert_sync_batchnorm(model, train.AXIS), train_set, val_set, task=task)
 
 
 if __name__ == "__main__":

@@ -16,12 +16,16 @@ def datasets(folder: str | None, ground: float | None, reach: float) -> list[js.
     if folder is None:
         return [js.data.SimulatedPairs("train"), js.data.SimulatedPairs("val", pairs=16)]
     if any(Path(folder).rglob("velodyne")):
-        return [js.data.SemanticKITTIPairs(folder, split, reach) for split in ("train", "val")]
-    return [js.data.PairFolder(folder, split, ground) for split in ("train", "val")]
+        return [
+            js.data.SemanticKITTIPairs(folder, split, reach=reach) for split in ("train", "val")
+        ]
+    return [js.data.PairFolder(folder, split, ground=ground) for split in ("train", "val")]
 
 
 def main() -> None:
-    command = train.Command(__doc__, train.RECIPES["scene_flow"], "npz pairs, or SemanticKITTI")
+    command = train.Command(
+        __doc__, train.RECIPES["scene_flow"], data_help="npz pairs, or SemanticKITTI"
+    )
     add = command.add_argument
     add("--weak", action="store_true", help="learn from poses and foreground labels, not from flow")
     add("--icp", action="store_true", help="with --weak: refine the rigid motions in evaluation")
@@ -40,7 +44,7 @@ def main() -> None:
             **(SMALL if small else {}),
         )
         task = train.FlowEstimation(model, icp=args.icp, min_cluster=10 if small else 30)
-        command.fit(model, train_set, val_set, task)
+        command.fit(model, train_set, val_set, task=task)
 
 
 if __name__ == "__main__":

@@ -65,7 +65,7 @@ class MapReader(nnx.Module):
 
 
 def main() -> None:
-    command = train.Command(__doc__, RECIPES, data="SemanticKITTI's folder")
+    command = train.Command(__doc__, RECIPES, data_help="SemanticKITTI's folder")
     with command.running() as args:
         if args.data is None:
             scans = js.data.SimulatedStreets("train"), js.data.SimulatedStreets("val", scans=16)
@@ -78,7 +78,7 @@ def main() -> None:
         voxel_size = command.settings(train_set).voxel_size
         model = MapReader(classes, voxel_size, hidden, args.dtype, nnx.Rngs(args.seed))
         task = train.Segmentation(train_set.class_names, all_points=True)
-        command.fit(nn.convert_sync_batchnorm(model, train.AXIS), train_set, val_set, task)
+        command.fit(nn.convert_sync_batchnorm(model, train.AXIS), train_set, val_set, task=task)
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ from jaxsparse import nn, train
 def main() -> None:
     command = train.SegmentationCommand(__doc__, train.RECIPES["spvcnn"])
     with command.running() as args:
-        train_set, val_set = command.datasets(args)
+        train_set, val_set = command.datasets()
         model = js.models.SPVCNN(
             train_set.in_features,
             len(train_set.class_names),

@@ -61,7 +61,7 @@ def test_each_reason_for_an_unused_gpu(nvidia_smi, monkeypatch):
 def test_a_run_on_the_cpu_says_why(nvidia_smi, monkeypatch, capsys):
     monkeypatch.setenv("XLA_FLAGS", "")
     nvidia_smi(H100)
-    make_mesh(8)
+    make_mesh(devices=8)
     assert capsys.readouterr().out == (
         "The NVIDIA H100 80GB HBM3 is unused: JAX_PLATFORMS is 'cpu'.\nUsing 8 CPU devices.\n"
     )

@@ -9,15 +9,17 @@ from jaxsparse.errors import BackendError, SparseError
 from jaxsparse.messages import plain_warnings
 from jaxsparse.version import __version__
 
+__all__ = ["main"]
+
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs a command and returns its exit status."""
-    parser = argparse.ArgumentParser(prog="jaxsparse")
+    parser = argparse.ArgumentParser(prog="jaxsparse", allow_abbrev=False)
     parser.add_argument("--version", action="version", version=f"jaxsparse {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     def command(name: str, summary: str | None) -> argparse.ArgumentParser:
-        return commands.add_parser(name, help=summary, description=summary)
+        return commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
 
     labelling.add_predict(command("predict", "Label every point of files with a trained run."))
     labelling.add_evaluate(command("evaluate", "Print a run's IoU per class on labelled files."))

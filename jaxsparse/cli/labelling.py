@@ -3,8 +3,8 @@
 import argparse
 from typing import Any
 
-from jaxsparse.data.datasets.listing import some
 from jaxsparse.errors import SparseError
+from jaxsparse.messages import some
 
 
 def add_predict(parser: argparse.ArgumentParser) -> None:
@@ -56,8 +56,8 @@ def _evaluate(args: argparse.Namespace) -> int:
 
 
 def _options(args: argparse.Namespace) -> dict[str, Any]:
-    from jaxsparse import train
+    from jaxsparse.train import devices
 
-    mesh = train.make_mesh(args.devices, args.platform)
-    train.use_compilation_cache()
+    mesh = devices.make_mesh(devices=args.devices, platform=args.platform)
+    devices.use_compilation_cache()
     return {"mesh": mesh, "tile_voxels": args.tile_voxels}

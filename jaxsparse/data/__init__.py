@@ -1,7 +1,7 @@
 """Point clouds on the host, in NumPy: files, data sets, augmentation and batching."""
 
 from jaxsparse.data.augment import Augmentation
-from jaxsparse.data.batching import Batch, collate, place
+from jaxsparse.data.batching import Batch, collate
 from jaxsparse.data.cloud import PointCloud
 from jaxsparse.data.dataset import Dataset
 from jaxsparse.data.datasets.folder import LabelledClouds
@@ -10,7 +10,7 @@ from jaxsparse.data.datasets.modelnet import ModelNet
 from jaxsparse.data.datasets.pair_folder import PairFolder
 from jaxsparse.data.datasets.scannet import ScanNet
 from jaxsparse.data.datasets.semantickitti import SemanticKITTI
-from jaxsparse.data.formats import read, read_mesh, write
+from jaxsparse.data.formats import labelled_name, read, read_mesh, write, write_labelled
 from jaxsparse.data.pairs import Pair, PairDataset
 from jaxsparse.data.plan import CapacityPlan
 from jaxsparse.data.schema import Schema
@@ -39,9 +39,10 @@ __all__ = [
     "SimulatedPairs",
     "SimulatedStreets",
     "collate",
-    "place",
+    "labelled_name",
     "quantize",
     "read",
     "read_mesh",
     "write",
+    "write_labelled",
 ]

@@ -8,7 +8,7 @@ import numpy as np
 from jaxsparse.data.cloud import PointCloud
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Augmentation:
     """Turns, scales and mirrors a cloud about its origin, then moves it. The defaults are SPVCNN's.
 
@@ -29,6 +29,7 @@ class Augmentation:
     jitter: float = 0.0
 
     def __call__(self, cloud: PointCloud, rng: np.random.Generator) -> PointCloud:
+        """Returns the cloud with new `xyz`. Its features and labels stay as they are."""
         angle, scale = rng.uniform(0, self.rotation), rng.uniform(*self.scale)
         side = rng.choice([-1, 1]) if self.mirror else 1
         cos, sin = scale * math.cos(angle), scale * math.sin(angle)

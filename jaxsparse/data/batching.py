@@ -8,19 +8,20 @@ import jax
 import numpy as np
 
 from jaxsparse.data.cloud import PointCloud
-from jaxsparse.data.plan import STRIDES, CapacityPlan
+from jaxsparse.data.plan import STRIDES, CapacityPlan, grow
 from jaxsparse.data.voxels import VoxelSize, distinct_rows, in_cells
 from jaxsparse.errors import SparseError
 from jaxsparse.tensor import Fault, TensorField
 from jaxsparse.tensor.arguments import static_int
 from jaxsparse.tensor.field import BLOCK, Points
+from jaxsparse.tensor.printing import describe
 
 _MAX_POSITION = 2**24  # float32 tells cells apart up to here.
 _SMALLEST = np.finfo(np.float32).smallest_normal
 
 
 @jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Batch:
     """A pytree of NumPy arrays. With shards, each leaf has one more axis in front.
 
@@ -34,6 +35,10 @@ class Batch:
     points: TensorField
     labels: Any
     origin: Any
+
+    def __repr__(self) -> str:
+        labels, origin = describe(self.labels), describe(self.origin)
+        return f"Batch(points={self.points!r}, labels={labels}, origin={origin})"
 
 
 class Placed(NamedTuple):
@@ -61,6 +66,9 @@ def collate(
       batch_size: of all shards together, and a multiple of their number. The default is the
         smallest that holds the clouds. Samples past the last cloud are empty.
       plan: grown to fit this batch, and followed. Without one, shapes change from batch to batch.
+
+    Returns:
+      A batch whose points have `feats` [N, C] and `positions` [N, 3], in cells.
     """
     if isinstance(clouds, PointCloud):
         raise SparseError("collate takes a list of clouds: collate([cloud])")
@@ -68,7 +76,7 @@ def collate(
 
 
 def place(cloud: PointCloud, voxel_size: VoxelSize) -> Placed:
-    """The part of `collate` that needs only one cloud. A `train.Task` runs it in parallel."""
+    """The part of `collate` that needs only one cloud. A loader runs it in parallel."""
     if not isinstance(cloud, PointCloud):
         raise SparseError(f"collate takes js.data.PointCloud objects, not {type(cloud).__name__}")
     exact = in_cells(cloud.xyz, voxel_size)
@@ -101,10 +109,10 @@ def fullest_shard(placed: Sequence[Placed], per_shard: int) -> list[int]:
     return np.add.reduceat(counts, range(0, len(placed), per_shard)).max(axis=0).tolist()
 
 
-def reserve(counts: Sequence[int], plan: CapacityPlan) -> None:
-    """Grows the plan to hold the counts from `fullest_shard`."""
+def reserve(counts: Sequence[int], plan: CapacityPlan) -> dict[int, int]:
+    """Grows the plan to hold the counts from `fullest_shard`, and returns its rows by stride."""
     points, *voxels = counts
-    plan.grow(points, dict(zip(STRIDES, voxels, strict=True)))
+    return grow(plan, points, dict(zip(STRIDES, voxels, strict=True)))
 
 
 def assemble(
@@ -118,7 +126,7 @@ def assemble(
     features = _features([p.cloud for p in placed])
     label_axes = _label_axes([p.cloud for p in placed])
     plan = CapacityPlan(headroom=0) if plan is None else plan
-    reserve(fullest_shard(placed, per_shard), plan)
+    capacities = reserve(fullest_shard(placed, per_shard), plan)
 
     shape = count, plan.points
     dtype = jax.dtypes.canonicalize_dtype(np.result_type(*features))
@@ -140,7 +148,7 @@ def assemble(
         batch_index=batch,
         batch_size=per_shard,
         fault=Fault(np.tile(Fault()._state, (count, 1))),
-    ).with_capacities(plan.voxels)
+    ).with_capacities(capacities)
     result = Batch(
         TensorField._unchecked(feats, plan.apply(points)),
         None if label_axes is None else labels,

@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from jaxsparse.errors import SparseError
+from jaxsparse.tensor.printing import describe
 
 
 class _KeptNames(tuple[str, ...]):
     """Names that a cloud already had: `dataclasses.replace` passes them on with new features."""
 
 
-@dataclasses.dataclass(frozen=True, eq=False, init=False)
+@dataclasses.dataclass(frozen=True, eq=False, init=False, repr=False)
 class PointCloud:
     """Points, with their features and labels if they have any.
 
@@ -35,6 +36,7 @@ class PointCloud:
         xyz: Any,
         features: Any = None,
         labels: Any = None,
+        *,
         feature_names: Sequence[str] | None = None,
     ) -> None:
         xyz = np.asarray(xyz, np.float64)
@@ -54,11 +56,21 @@ class PointCloud:
     def __len__(self) -> int:
         return len(self.xyz)
 
+    def __repr__(self) -> str:
+        parts = [f"xyz={describe(self.xyz)}"]
+        if self.features is not None:
+            parts.append(f"features={describe(self.features)}")
+        if self.labels is not None:
+            parts.append(f"labels={describe(self.labels) if self.labels.ndim else self.labels}")
+        if self.feature_names:
+            parts.append(f"feature_names={self.feature_names}")
+        return f"{type(self).__name__}({', '.join(parts)})"
+
     def select(self, rows: Any) -> "PointCloud":
         """Returns the points that an index array, a mask or a slice picks."""
         features = None if self.features is None else self.features[rows]
         labels = self.labels if self.labels is None or self.labels.ndim == 0 else self.labels[rows]
-        return PointCloud(self.xyz[rows], features, labels, self.feature_names)
+        return PointCloud(self.xyz[rows], features, labels, feature_names=self.feature_names)
 
     def finite(self) -> "PointCloud":
         """Returns the points whose three coordinates are finite."""

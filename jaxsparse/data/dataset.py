@@ -1,6 +1,7 @@
 """What the training loop needs from a collection of labelled scans."""
 
 import abc
+from typing import Any
 
 import numpy as np
 
@@ -9,7 +10,10 @@ from jaxsparse.data.schema import Schema
 
 
 class Dataset(abc.ABC):
-    """Scans whose labels are indices into `class_names`, or -1. Loader threads share one instance.
+    """Scans whose labels are indices into `class_names`, or -1.
+
+    A subclass sets the first two attributes, and has `__len__` and `__getitem__`. Loader threads
+    share one instance.
 
     Attributes:
       class_names: one for each of the model's outputs.
@@ -22,23 +26,28 @@ class Dataset(abc.ABC):
     in_features: int
     schema: Schema | None = None
 
-    def __init_subclass__(cls) -> None:
-        super().__init_subclass__()
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
         if "inputs" in vars(cls) and "schema" not in vars(cls):
             cls.schema = None
 
     @abc.abstractmethod
-    def __len__(self) -> int: ...
+    def __len__(self) -> int:
+        """Returns the number of scans."""
 
     @abc.abstractmethod
-    def __getitem__(self, index: int) -> PointCloud: ...
+    def __getitem__(self, index: int) -> PointCloud:
+        """Returns a scan, with a label for each point or one for all."""
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}: {len(self):,} scans, {len(self.class_names)} classes>"
 
     def describe(self, index: int) -> str:
         """Names a scan in error messages."""
         return f"scan {index}"
 
     def inputs(self, cloud: PointCloud) -> np.ndarray:
-        """Returns the model's input for a scan, after augmentation.
+        """Returns the model's input [N, in_features] for a scan, after augmentation.
 
         That is what the schema says. With none, it is xyz and then the scan's features.
         """

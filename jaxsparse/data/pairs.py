@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxsparse.data.cloud import PointCloud
 from jaxsparse.errors import SparseError
+from jaxsparse.tensor.printing import describe
 
 # From a LiDAR's axes (x forward, y left, z up) to a pair's (x left, y up, z forward).
 FROM_LIDAR = np.eye(4)[[1, 2, 0, 3]]
@@ -15,7 +16,7 @@ KITTI_GROUND = -1.4
 SPLITS = ("train", "val")
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Pair:
     """Two scans, each in its sensor's frame. Labels are 1 for foreground, 0, or -1 for unknown.
 
@@ -29,14 +30,22 @@ class Pair:
 
     source: PointCloud
     target: PointCloud
+    _: dataclasses.KW_ONLY
     flow: np.ndarray | None = None
     ego: np.ndarray | None = None
+
+    def __repr__(self) -> str:
+        flow, ego = describe(self.flow), describe(self.ego)
+        return f"Pair(source={self.source!r}, target={self.target!r}, flow={flow}, ego={ego})"
 
     def select(self, source_rows: Any, target_rows: Any) -> "Pair":
         """Returns the points that an index array or a mask picks of each scan."""
         flow = None if self.flow is None else self.flow[source_rows]
         return Pair(
-            self.source.select(source_rows), self.target.select(target_rows), flow, self.ego
+            self.source.select(source_rows),
+            self.target.select(target_rows),
+            flow=flow,
+            ego=self.ego,
         )
 
     def transformed(self, of_source: np.ndarray, of_target: np.ndarray) -> "Pair":
@@ -48,7 +57,7 @@ class Pair:
             flow = transform(of_target, self.source.xyz + flow) - source.xyz
         if ego is not None:
             ego = of_target @ ego @ np.linalg.inv(of_source)
-        return Pair(source, target, flow, ego)
+        return Pair(source, target, flow=flow, ego=ego)
 
 
 class PairDataset(abc.ABC):
@@ -61,10 +70,15 @@ class PairDataset(abc.ABC):
     ground: float | None = None
 
     @abc.abstractmethod
-    def __len__(self) -> int: ...
+    def __len__(self) -> int:
+        """Returns the number of pairs."""
 
     @abc.abstractmethod
-    def __getitem__(self, index: int) -> Pair: ...
+    def __getitem__(self, index: int) -> Pair:
+        """Returns a pair, in metres, with y up and z forward."""
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}: {len(self):,} pairs>"
 
     def describe(self, index: int) -> str:
         """Names a pair in error messages."""

@@ -3,15 +3,14 @@
 import dataclasses
 import math
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
 from jaxsparse.data.cloud import PointCloud
+from jaxsparse.data.formats.columns import AXES
 from jaxsparse.errors import SparseError
 from jaxsparse.tensor.arguments import static_int
-
-AXES = ("x", "y", "z")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -72,59 +71,65 @@ class Schema:
         ):
             raise SparseError("a schema's means must be finite, and its deviations positive")
 
-    @classmethod
-    def from_record(cls, record: Mapping[str, Any]) -> Self:
-        """The reverse of `dataclasses.asdict`, also after JSON."""
-        try:
-            return cls(**record)
-        except TypeError as error:
-            raise SparseError(f"the schema is damaged, or from a newer version: {error}") from None
-
-    @property
-    def fields(self) -> tuple[str, ...]:
-        """The channels that are not coordinates."""
-        return tuple(name for name in self.channels if name not in AXES)
-
-    @property
-    def written(self) -> tuple[int, ...]:
-        """The label that a file gets for each class."""
-        return tuple(own[0] for own in self.ids)
-
-    def columns(self, cloud: PointCloud) -> list[np.ndarray]:
-        """Returns a view of each channel's own values, or says which the cloud lacks."""
-        found = named_columns(cloud)
-        if missing := [name for name in self.channels if name not in found]:
-            unnamed = cloud.features is not None and cloud.feature_names is None
-            raise SparseError(
-                f"it lacks {', '.join(missing)}, which the model takes"
-                + (" (its features have no names)" if unnamed else "")
-            )
-        return [found[name] for name in self.channels]
-
     def inputs(self, cloud: PointCloud) -> np.ndarray:
         """Returns float32 [N, channels], for a cloud that `moved` has returned."""
         inputs = np.empty((len(cloud), len(self.channels)), np.float32)
-        for i, (name, column) in enumerate(zip(self.channels, self.columns(cloud), strict=True)):
+        columns = channel_columns(self, cloud)
+        for i, (name, column) in enumerate(zip(self.channels, columns, strict=True)):
             centred = column.astype(np.float64) - self.mean.get(name, 0)
             inputs[:, i] = centred / self.deviation.get(name, 1)
         return inputs
 
     def moved(self, cloud: PointCloud) -> PointCloud:
-        """Returns a tile of finite points in the model's frame: see `ground`, if `grounded`."""
+        """Returns a tile of finite points in the model's frame.
+
+        If `grounded`, its median x and y and its floor, the lowest hundredth, are then at zero.
+        """
         return ground(cloud) if self.grounded else cloud
 
     def classes(self, labels: np.ndarray) -> np.ndarray:
-        """Returns the class of each of a file's labels, or -1, as int32."""
+        """Returns int32 [N]: the class of each of a file's labels [N], or -1."""
         pairs = sorted((label, index) for index, own in enumerate(self.ids) for label in own)
         known, classes = np.array(pairs).T
         at = np.searchsorted(known[:-1], labels)
         return np.where(known[at] == labels, classes.astype(np.int32)[at], np.int32(-1))
 
-    def unknown(self, labels: np.ndarray) -> dict[int, int]:
-        """Counts the points of each label that is neither a class nor ignored."""
-        found, counts = np.unique(labels, return_counts=True)
-        strange = (found >= 0) & (self.classes(found) < 0) & ~np.isin(found, self.ignored)
-        return dict(zip(found[strange].tolist(), counts[strange].tolist(), strict=True))
+
+def stored_schema(record: Mapping[str, Any]) -> Schema:
+    """The reverse of `dataclasses.asdict`, also after JSON."""
+    try:
+        return Schema(**record)
+    except TypeError as error:
+        raise SparseError(f"the schema is damaged, or from a newer version: {error}") from None
+
+
+def feature_channels(schema: Schema) -> tuple[str, ...]:
+    """Returns the channels that are not coordinates."""
+    return tuple(name for name in schema.channels if name not in AXES)
+
+
+def written_labels(schema: Schema) -> tuple[int, ...]:
+    """Returns the label that a file gets for each class."""
+    return tuple(own[0] for own in schema.ids)
+
+
+def unknown_labels(schema: Schema, labels: np.ndarray) -> dict[int, int]:
+    """Counts the points of each label that is neither a class nor ignored."""
+    found, counts = np.unique(labels, return_counts=True)
+    strange = (found >= 0) & (schema.classes(found) < 0) & ~np.isin(found, schema.ignored)
+    return dict(zip(found[strange].tolist(), counts[strange].tolist(), strict=True))
+
+
+def channel_columns(schema: Schema, cloud: PointCloud) -> list[np.ndarray]:
+    """Returns a view of each channel's own values, or says which the cloud lacks."""
+    found = named_columns(cloud)
+    if missing := [name for name in schema.channels if name not in found]:
+        unnamed = cloud.features is not None and cloud.feature_names is None
+        raise SparseError(
+            f"it lacks {', '.join(missing)}, which the model takes"
+            + (" (its features have no names)" if unnamed else "")
+        )
+    return [found[name] for name in schema.channels]
 
 
 def ground(cloud: PointCloud) -> PointCloud:

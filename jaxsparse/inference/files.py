@@ -13,11 +13,12 @@ from jax.sharding import Mesh
 
 from jaxsparse.data import PointCloud, Schema
 from jaxsparse.data.datasets import fields
-from jaxsparse.data.datasets.listing import some
 from jaxsparse.data.formats import check_labels, scans, write_labelled
+from jaxsparse.data.schema import feature_channels, unknown_labels, written_labels
 from jaxsparse.errors import SparseError
-from jaxsparse.inference.labeller import Labeller, Result, Run
 from jaxsparse.inference.paths import Job, Name, Names, as_paths, clouds_in, jobs_for, still_to_do
+from jaxsparse.inference.pipeline import Pipeline, Result, Run
+from jaxsparse.messages import some
 from jaxsparse.train import Scores
 
 
@@ -64,8 +65,8 @@ def predict(
     """
     jobs = jobs_for(as_paths(files), Path(out))
     if rest := still_to_do(jobs, skip_existing):
-        labeller = Labeller(run, model=model, mesh=mesh, tile_voxels=tile_voxels)
-        failures = write_all(labeller, rest, progress)
+        pipeline = Pipeline(run, model, mesh, tile_voxels)
+        failures = write_all(pipeline, rest, progress)
         done = [job.target for job in jobs if job.source not in failures]
         raise_for(failures, len(jobs), done, "--skip-existing goes on from here")
     return [job.target for job in jobs]
@@ -89,41 +90,40 @@ def evaluate(
         raise SparseError(
             f"{bare[0]} has no labels ({len(bare)} of {len(sources)} files have none)"
         )
-    labeller = Labeller(run, model=model, mesh=mesh, tile_voxels=tile_voxels)
-    scores, unknown = Scores(labeller.class_names), collections.Counter[int]()
+    pipeline = Pipeline(run, model, mesh, tile_voxels)
+    scores, unknown = Scores(pipeline.class_names), collections.Counter[int]()
     first: dict[int, Path] = {}
 
     def score(index: int, result: Result) -> None:
         if result.labels is not None:
             finite = result.classes >= 0
             labels = result.labels[finite]
-            scores.add(labeller.schema.classes(labels), result.classes[finite])
-            unknown.update(own := labeller.schema.unknown(labels))
+            scores.add(pipeline.schema.classes(labels), result.classes[finite])
+            unknown.update(own := unknown_labels(pipeline.schema, labels))
             first.update({label: sources[index] for label in own if label not in first})
 
-    failures = _for_each(labeller, sources, score, labels=True, progress=progress)
+    failures = _for_each(pipeline, sources, score, labels=True, progress=progress)
     found = [f"{i} ({n:,} points, first in {first[i]})" for i, n in sorted(unknown.items())]
     if strange := some(found, 10):
         warnings.warn(f"not scored, as the run does not know these labels: {strange}", stacklevel=2)
     raise_for(failures, len(sources), scores, "the scores are those of the others")
     if not scores.confusion.any():
-        raise SparseError(
-            f"no point of the files has one of the run's labels {list(labeller.schema.written)}"
-        )
+        known = list(written_labels(pipeline.schema))
+        raise SparseError(f"no point of the files has one of the run's labels {known}")
     return scores
 
 
-def write_all(labeller: Labeller, jobs: Sequence[Job], progress: bool) -> dict[Path, str]:
+def write_all(pipeline: Pipeline, jobs: Sequence[Job], progress: bool) -> dict[Path, str]:
     """Writes each job's output, and returns the failures."""
     for job in jobs:
-        _require_room(job.source, labeller.schema)
+        _require_room(job.source, pipeline.schema)
 
     def write(index: int, result: Result) -> None:
         source, target = jobs[index]
         target.parent.mkdir(parents=True, exist_ok=True)
-        write_labelled(source, target, labeller.ids(result.classes))
+        write_labelled(source, target, pipeline.ids(result.classes))
 
-    return _for_each(labeller, [job.source for job in jobs], write, labels=False, progress=progress)
+    return _for_each(pipeline, [job.source for job in jobs], write, labels=False, progress=progress)
 
 
 def raise_for(failures: dict[Path, str], total: int, partial: Any, advice: str) -> None:
@@ -136,16 +136,16 @@ def raise_for(failures: dict[Path, str], total: int, partial: Any, advice: str) 
 
 
 def _for_each(
-    labeller: Labeller,
+    pipeline: Pipeline,
     files: Sequence[Path],
     use: Callable[[int, Result], None],
     *,
     labels: bool,
     progress: bool,
 ) -> dict[Path, str]:
-    readers = [(str(f), functools.partial(_read, f, labeller.schema, labels)) for f in files]
+    readers = [(str(f), functools.partial(_read, f, pipeline.schema, labels)) for f in files]
     failures = {}
-    with contextlib.closing(labeller.results(readers, progress)) as results:
+    with contextlib.closing(pipeline.results(readers, progress)) as results:
         for index, result in enumerate(results):
             try:
                 if result.error is not None:
@@ -159,7 +159,7 @@ def _for_each(
 
 
 def _read(file: Path, schema: Schema, labels: bool) -> PointCloud:
-    cloud = fields.read_fields(file, schema.fields, labels)
+    cloud = fields.read_fields(file, feature_channels(schema), labels)
     if absent := fields.unfilled(file, cloud):
         raise SparseError(
             f"{file}: it lacks {', '.join(absent)}, which the model takes (every value is 0)"
@@ -173,4 +173,4 @@ def _require_room(source: Path, schema: Schema) -> None:
         check_labels(source, [0])
     except SparseError:
         return
-    check_labels(source, schema.written)
+    check_labels(source, written_labels(schema))

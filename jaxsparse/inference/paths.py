@@ -6,8 +6,9 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from jaxsparse.data import ScanNet, SemanticKITTI
 from jaxsparse.data.datasets.listing import cloud_files
+from jaxsparse.data.datasets.scannet import scenes_in
+from jaxsparse.data.datasets.semantickitti import scans_in
 from jaxsparse.data.formats import SUFFIXES, labelled_name
 from jaxsparse.errors import SparseError
 
@@ -32,7 +33,7 @@ def clouds_in(paths: Sequence[Path]) -> list[tuple[Path, Path]]:
     found: dict[tuple[str, str], tuple[Path, Path]] = {}
     for path in paths:
         if path.is_dir():
-            files = SemanticKITTI.scans_in(path) or ScanNet.scans_in(path) or cloud_files(path)
+            files = scans_in(path) or scenes_in(path) or cloud_files(path)
             if not files:
                 raise SparseError(f"{path} holds no file that ends in {', '.join(SUFFIXES)}")
             own = [(file, file.parent.relative_to(path)) for file in files]

@@ -11,10 +11,12 @@ from jax.sharding import Mesh
 
 from jaxsparse.data import SemanticKITTI
 from jaxsparse.data.datasets.semantickitti import SCHEMA, SPLITS
+from jaxsparse.data.formats.atomic import whole_file
+from jaxsparse.data.schema import written_labels
 from jaxsparse.errors import SparseError
 from jaxsparse.inference.files import raise_for, write_all
-from jaxsparse.inference.labeller import Labeller, Run
 from jaxsparse.inference.paths import Job, Name, still_to_do
+from jaxsparse.inference.pipeline import Pipeline, Run
 
 
 def write_submission(
@@ -42,18 +44,18 @@ def write_submission(
         for scan in scans
     ]
     rest = still_to_do(jobs, skip_existing)
-    labeller = Labeller(run, model=model, mesh=mesh, tile_voxels=tile_voxels)
-    if labeller.schema.written != SCHEMA.written:
+    pipeline = Pipeline(run, model, mesh, tile_voxels)
+    if written_labels(pipeline.schema) != written_labels(SCHEMA):
         raise SparseError(
             f"a submission needs SemanticKITTI's {len(SCHEMA.ids)} classes, but the run has "
-            f"{', '.join(labeller.class_names)}"
+            f"{', '.join(pipeline.class_names)}"
         )
     if missing := sorted({f"{n:02d}" for n in SPLITS["test"]} - {s.parts[-3] for s in scans}):
         warnings.warn(
             f"{root} lacks the test sequences {', '.join(missing)}, which the benchmark requires",
             stacklevel=2,
         )
-    failures = write_all(labeller, rest, progress)
+    failures = write_all(pipeline, rest, progress)
     raise_for(failures, len(jobs), None, "there is no archive, and --skip-existing goes on")
     _pack([job.target.relative_to(out) for job in jobs], archive)
     return archive
@@ -62,13 +64,12 @@ def write_submission(
 def _pack(files: Sequence[Path], archive: Path) -> None:
     """The benchmark's validator looks for an entry for each folder too."""
     folders = {folder for file in files for folder in file.parents[:-1]}
-    partial = archive.with_name(f".{archive.name}.{os.getpid()}")
     try:
-        with zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as packed:
+        with (
+            whole_file(archive, replace=False) as file,
+            zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as packed,
+        ):
             for name in sorted({*folders, *files}):
                 packed.write(archive.parent / name, name.as_posix())
-        partial.rename(archive)
     except OSError as error:
         raise SparseError(f"{archive}: {error.strerror or error}") from None
-    finally:
-        partial.unlink(missing_ok=True)

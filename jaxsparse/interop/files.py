@@ -1,17 +1,17 @@
 """Reading state dicts. No code in a file is ever run."""
 
-import importlib
 import os
 import pickle
 import zipfile
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from jaxsparse.errors import SparseError
+from jaxsparse.optional import needed
 
 Source = str | os.PathLike[str] | Mapping[str, Any]
 _WRAPPERS = ("model", "state_dict", "model_state")  # Where training scripts keep the weights.
@@ -49,12 +49,12 @@ def _npz(path: Path) -> Any:
     try:
         with np.load(path) as arrays:
             return dict(arrays)
-    except (ValueError, TypeError, EOFError, zipfile.BadZipFile) as error:
+    except (ValueError, TypeError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise SparseError(f"{path} is not an archive of plain arrays ({error})") from None
 
 
 def _safetensors(path: Path) -> Any:
-    library = _needed("safetensors", path)
+    library = needed("safetensors", str(path))
     try:
         with library.safe_open(path, "numpy") as file:
             return {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
@@ -63,7 +63,7 @@ def _safetensors(path: Path) -> Any:
 
 
 def _torch(path: Path) -> Any:
-    torch = _needed("torch", path)
+    torch = needed("torch", str(path))
     if torch.__version__ < (2, 6):
         raise SparseError(f"reading {path} needs torch 2.6: older ones can be made to run its code")
     try:
@@ -75,10 +75,3 @@ def _torch(path: Path) -> Any:
         ) from None
     except (RuntimeError, EOFError, OSError, LookupError) as error:
         raise SparseError(f"{path} is not a whole PyTorch file ({error})") from None
-
-
-def _needed(package: str, path: Path) -> ModuleType:
-    try:
-        return importlib.import_module(package)
-    except ImportError:
-        raise SparseError(f"reading {path} needs `pip install {package}`") from None

@@ -12,6 +12,7 @@ from jaxsparse import models
 from jaxsparse.errors import SparseError
 from jaxsparse.interop.files import Source, as_numpy, read_state_dict
 from jaxsparse.interop.kernels import minkowski_kernel, spconv_kernel, torchsparse_kernel
+from jaxsparse.messages import some
 from jaxsparse.models.indoor import IndoorUNet
 
 # Substitutions that turn the path of one of our variables into their key, applied in order.
@@ -156,7 +157,9 @@ def _load(model: nnx.Module, state: dict[str, Any], rules: Rules, convert: Conve
             values[key] = jnp.asarray(value, variables[key].dtype)
     extra = [k for k in state.keys() - variables.keys() if not k.endswith("num_batches_tracked")]
     found = {"missing": variables.keys() - state.keys(), "extra": extra, "misshapen": misshapen}
-    if problems := [f"{len(keys)} {kind}: {_some(keys)}" for kind, keys in found.items() if keys]:
+    if problems := [
+        f"{len(keys)} {kind}: {some(sorted(keys), 8)}" for kind, keys in found.items() if keys
+    ]:
         raise SparseError(
             f"the weights do not fit this {type(model).__name__}. " + ". ".join(problems)
         )
@@ -175,7 +178,3 @@ def _converted(
     if len(shape) == 1 and stored.shape == (1, *shape):  # MinkowskiEngine's biases.
         return stored[0]
     return stored.T if key.endswith("weight") else stored
-
-
-def _some(keys: Any) -> str:
-    return "; ".join(sorted(keys)[:8]) + ("; ..." if len(keys) > 8 else "")

@@ -1,6 +1,5 @@
 """A trained model as an ONNX file, made by jax2onnx and checked in onnxruntime."""
 
-import importlib
 from typing import Any
 
 import jax
@@ -11,6 +10,7 @@ from jax.extend.core import jaxpr_as_fun
 from jaxsparse.errors import SparseError
 from jaxsparse.interop.exporting import Inference, inference
 from jaxsparse.interop.onnx_rewrite import rewritten
+from jaxsparse.optional import needed
 from jaxsparse.tensor import SparseTensor, TensorField
 
 _TOLERANCE = 1e-3  # Of the largest logit. It tells a wrong conversion from rounding.
@@ -32,7 +32,7 @@ def export_onnx(
     forward = inference(model, example, rows, keep_capacities)
     if example.feats.dtype != np.float32:
         raise SparseError(f"export_onnx needs float32 features, not {example.feats.dtype}")
-    converter, runtime = _optional("jax2onnx"), _optional("onnxruntime")
+    converter, runtime = (needed(name, "export_onnx") for name in ("jax2onnx", "onnxruntime"))
     arrays = _arrays(example, forward)
     with jax.default_matmul_precision("highest"):
         expected = jax.device_get(jax.jit(forward.function)(*arrays.values()))
@@ -70,15 +70,6 @@ def export_onnx(
                 "does in JAX. Use js.interop.export for this model."
             )
     return contents
-
-
-def _optional(name: str) -> Any:
-    try:
-        return importlib.import_module(name)
-    except ImportError as error:
-        raise SparseError(
-            f"export_onnx needs {name}. Run `pip install '.[onnx]'` in the jaxsparse checkout."
-        ) from error
 
 
 def _arrays(example: TensorField | SparseTensor, forward: Inference) -> dict[str, np.ndarray]:

@@ -32,8 +32,8 @@ class SpvnasInput(NamedTuple):
 
 def spvnas_input(
     scans: PointCloud | Iterable[PointCloud],
-    voxel_size: VoxelSize = 0.05,
     *,
+    voxel_size: VoxelSize = 0.05,
     plan: CapacityPlan | None = None,
 ) -> SpvnasInput:
     """Prepares scans as spvnas does for its `SPVCNN` and `MinkUNet`.

@@ -2,7 +2,7 @@
 
 from jaxsparse.train.cluster import join_processes
 from jaxsparse.train.command import Command
-from jaxsparse.train.devices import AXIS, make_mesh, use_compilation_cache
+from jaxsparse.train.devices import AXIS, make_mesh
 from jaxsparse.train.evaluation import evaluate
 from jaxsparse.train.loop import fit
 from jaxsparse.train.recipes import RECIPES, Recipe, quick_recipe
@@ -10,7 +10,7 @@ from jaxsparse.train.runs.trained import TrainedRun, load_run
 from jaxsparse.train.segmentation_command import SegmentationCommand
 from jaxsparse.train.settings import Settings
 from jaxsparse.train.step import Trainer
-from jaxsparse.train.tasks.base import Sample, Task, View, global_mean
+from jaxsparse.train.tasks.base import Report, Sample, Task, global_mean
 from jaxsparse.train.tasks.classification import Classification
 from jaxsparse.train.tasks.flow.task import FlowEstimation
 from jaxsparse.train.tasks.labelling import cross_entropy
@@ -25,6 +25,7 @@ __all__ = [
     "Figures",
     "FlowEstimation",
     "Recipe",
+    "Report",
     "Sample",
     "Scores",
     "Segmentation",
@@ -33,7 +34,6 @@ __all__ = [
     "Task",
     "TrainedRun",
     "Trainer",
-    "View",
     "cross_entropy",
     "evaluate",
     "fit",
@@ -42,5 +42,4 @@ __all__ = [
     "load_run",
     "make_mesh",
     "quick_recipe",
-    "use_compilation_cache",
 ]

@@ -10,10 +10,10 @@ from jaxsparse.tensor.arguments import static_int
 
 
 def join_processes(
+    *,
     coordinator: str | None = None,
     processes: int | None = None,
     process_id: int | None = None,
-    *,
     devices: int | None = None,
 ) -> None:
     """Connects to the others, if there are any. Call it before `make_mesh` and any use of JAX.

@@ -13,13 +13,13 @@ import jax
 from flax import nnx
 
 from jaxsparse.data import Schema
+from jaxsparse.data.schema import stored_schema
 from jaxsparse.errors import BackendError, SparseError
-from jaxsparse.messages import plain_warnings
+from jaxsparse.messages import plain_warnings, say
 from jaxsparse.train.cluster import join_processes
 from jaxsparse.train.devices import make_mesh, use_compilation_cache
 from jaxsparse.train.loop import fit
 from jaxsparse.train.recipes import Recipe
-from jaxsparse.train.reporting import say
 from jaxsparse.train.runs.description import require_same
 from jaxsparse.train.runs.folder import stored_description
 from jaxsparse.train.runs.storage import as_json
@@ -39,19 +39,22 @@ class Command(argparse.ArgumentParser):
     Args:
       description: for `--help`.
       recipes: the choices of `--recipe`, which the other flags override. The first is the default.
-      data: what `--data` names.
+      data_help: says what `--data` names.
 
     Attributes:
       may_change: the flags, by `dest`, that a resumed run may be given anew. Add your own.
     """
 
-    def __init__(self, description: str | None, recipes: Mapping[str, Recipe], data: str) -> None:
-        super().__init__(description=description)
+    def __init__(
+        self, description: str | None, recipes: Mapping[str, Recipe], *, data_help: str
+    ) -> None:
+        # A flag that could be cut short would break its users when a like one is added.
+        super().__init__(description=description, allow_abbrev=False)
         self.may_change = set(_MAY_CHANGE)
         self._recipes, add = recipes, self.add_argument
         add("--devices", type=int, help="how many; with no accelerator, the CPU is split up")
         add("--platform", choices=["cpu", "gpu", "tpu"], help="default: accelerators, if any")
-        add("--data", metavar="DIR", help=f"{data}; default: simulated data")
+        add("--data", metavar="DIR", help=f"{data_help}; default: simulated data")
         add("--recipe", choices=list(recipes), default=next(iter(recipes)), help="sets defaults")
         add("--steps", type=int, help="optimizer updates")
         add("--batch-size", type=int, help="samples in a step, on all devices together")
@@ -60,7 +63,7 @@ class Command(argparse.ArgumentParser):
         add("--max-points", type=int, help="of a training cloud")
         add("--crop", type=float, help="train on random squares with sides of this length")
         add("--eval-every", type=int, help="steps between evaluations")
-        add("--seed", type=int, default=0)
+        add("--seed", type=int, default=0, help="of the weights, the order and the augmentation")
         add("--dtype", choices=["float32", "bfloat16"], default="float32", help="of the features")
 
         add = self.add_argument_group("the run's folder").add_argument
@@ -68,7 +71,8 @@ class Command(argparse.ArgumentParser):
         add("--resume", action="store_true", help="go on with the run in --out, and its flags")
         add("--data-changed", action="store_true", help="resume although the files differ")
         add("--save-every", type=int, metavar="N", help="steps; default: by the clock")
-        add("--tensorboard", action=argparse.BooleanOptionalAction, default=False)
+        switch = argparse.BooleanOptionalAction
+        add("--tensorboard", action=switch, default=False, help="also write TensorBoard events")
 
         note = "Slurm needs none of these. --devices then counts those of one process."
         add = self.add_argument_group("several processes", note).add_argument
@@ -81,9 +85,13 @@ class Command(argparse.ArgumentParser):
         """Reads the flags and claims the devices. Within it, bad input exits with one line."""
         try:
             flags = self._read_flags()
-            others = flags.coordinator, flags.processes, flags.process_id
-            join_processes(*others, devices=flags.devices)
-            self._mesh = make_mesh(flags.devices, flags.platform)
+            join_processes(
+                coordinator=flags.coordinator,
+                processes=flags.processes,
+                process_id=flags.process_id,
+                devices=flags.devices,
+            )
+            self._mesh = make_mesh(devices=flags.devices, platform=flags.platform)
             use_compilation_cache()
             with plain_warnings():
                 yield flags
@@ -98,11 +106,6 @@ class Command(argparse.ArgumentParser):
             traceback.print_exc()
             _exit(1)
 
-    def stored_schema(self) -> Schema | None:
-        """Returns the run's schema from `--data-changed` on, or else None. Call it in `running`."""
-        record = self._keeps_schema() and self._stored.get("schema")
-        return Schema.from_record(record) if record else None
-
     def settings(self, train_set: Sized) -> Settings:
         """Returns the recipe's settings, with the flags that were given. Call it in `running`."""
         flags = vars(self._flags)
@@ -110,7 +113,7 @@ class Command(argparse.ArgumentParser):
         return self._recipe.settings(len(train_set), self._first_devices(), **overrides)
 
     def fit(
-        self, model: nnx.Module, train_set: Source, val_set: Source, task: Task | None = None
+        self, model: nnx.Module, train_set: Source, val_set: Source, *, task: Task | None = None
     ) -> None:
         """Trains as the recipe and the flags say, and prints the scores. Call it in `running`."""
         settings, flags = self.settings(train_set), self._flags
@@ -156,6 +159,11 @@ class Command(argparse.ArgumentParser):
         if flags.recipe not in self._recipes:
             raise SparseError(f"{problem}: its recipe is {flags.recipe}")
         return flags
+
+    def _stored_schema(self) -> Schema | None:
+        """Returns the run's schema from `--data-changed` on, or else None."""
+        record = self._keeps_schema() and self._stored.get("schema")
+        return stored_schema(record) if record else None
 
     def _keeps_schema(self) -> bool:
         return self._flags.data_changed or self._stored.get("notes", {}).get("keeps_schema", False)

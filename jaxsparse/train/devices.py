@@ -11,8 +11,8 @@ from jax.sharding import Mesh
 
 from jaxsparse import gpus, processes
 from jaxsparse.errors import SparseError
+from jaxsparse.messages import say
 from jaxsparse.tensor.arguments import static_int
-from jaxsparse.train.reporting import say
 
 AXIS = "data"
 
@@ -24,7 +24,7 @@ _PATIENCE = {
 }
 
 
-def make_mesh(devices: int | None = None, platform: str | None = None) -> Mesh:
+def make_mesh(*, devices: int | None = None, platform: str | None = None) -> Mesh:
     """Returns a mesh with the one axis `"data"`, and prints what it is made of.
 
     Call it before anything else uses JAX, so that it can still split the CPU into devices. After

@@ -11,14 +11,12 @@ from flax import nnx
 from jax.sharding import Mesh
 
 from jaxsparse import processes
-from jaxsparse.train.loader import Plans, evaluation_batches
-from jaxsparse.train.reporting import naming, progress_bar
+from jaxsparse.messages import progress_bar
+from jaxsparse.train.loader import Plans, evaluation_batches, naming
 from jaxsparse.train.settings import Settings
 from jaxsparse.train.step import Trainer
-from jaxsparse.train.tasks.base import Report, Sample, Source, Task
+from jaxsparse.train.tasks.base import Report, Results, Sample, Source, Task
 from jaxsparse.train.tasks.segmentation import default_task
-
-Results = list[tuple[Sample, Any]]
 
 
 def evaluate(
@@ -49,7 +47,7 @@ def score(
             after_batch(own)
             bar.update(len(names))
 
-    with contextlib.closing(stream), progress_bar(len(dataset), "evaluate", "sample") as bar:
+    with contextlib.closing(stream), progress_bar(len(dataset), "evaluate", unit="sample") as bar:
         report = trainer.task.score(results())
     parts = processes.share(lambda: {name: x.tolist() for name, x in report.totals.items()})
     for name in dict.fromkeys(name for part in parts for name in part):

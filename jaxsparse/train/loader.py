@@ -9,14 +9,14 @@ import copy
 import itertools
 import math
 import os
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from jaxsparse import processes
 from jaxsparse.data import CapacityPlan
-from jaxsparse.data.batching import Placed, assemble, fullest_shard, reserve
+from jaxsparse.data.batching import Placed, assemble, fullest_shard, place, reserve
 from jaxsparse.errors import SparseError
 from jaxsparse.train.prefetch import prefetch
 from jaxsparse.train.settings import Settings
@@ -43,6 +43,14 @@ class Loaded(NamedTuple):
     names: tuple[str, ...]
 
 
+class Prepared(NamedTuple):
+    """A sample, and each of its clouds with its voxels counted."""
+
+    sample: Sample
+    placed: tuple[Placed, ...]
+
+
+Group = tuple[Prepared, ...]  # This process's share of a step.
 Stream = Generator[Loaded, None, None]
 Plans = list[CapacityPlan]  # One for each cloud of a sample. A stream fills an empty list.
 
@@ -67,7 +75,7 @@ def training_batches(
             orders.pop(epoch - 2, None)
         return int(order[turn])
 
-    def load(position: int) -> Sample:
+    def load(position: int) -> Prepared:
         rng = np.random.default_rng([settings.seed, _AUGMENT, position])
         return read_sample(task, dataset, index(position), settings, rng)
 
@@ -81,7 +89,7 @@ def evaluation_batches(
 ) -> Stream:
     """Yields every sample once, one on each device."""
 
-    def load(index: int) -> Sample:
+    def load(index: int) -> Prepared:
         return read_sample(task, dataset, index, settings, None)
 
     loader = _Loader(range(len(dataset)), shards, shards, plans)
@@ -90,13 +98,23 @@ def evaluation_batches(
 
 def read_sample(
     task: Task, dataset: Source, index: int, settings: Settings, rng: np.random.Generator | None
-) -> Sample:
+) -> Prepared:
     """Returns an item's sample. An error carries the item's name."""
     name = dataset.describe(index)
     try:
-        return task.sample(dataset, index, settings, rng)
+        sample = task.sample(dataset, index, settings, rng)
+        return Prepared(sample, tuple(place(c, settings.voxel_size) for c in sample.clouds))
     except SparseError as error:
         raise SparseError(str(error) if name in str(error) else f"{name}: {error}") from None
+
+
+@contextlib.contextmanager
+def naming(names: Sequence[str], when: str) -> Iterator[None]:
+    """Adds the moment and the samples to the error for a value that is not finite."""
+    try:
+        yield
+    except FloatingPointError as error:
+        raise FloatingPointError(f"{error} in {when}, on {', '.join(names)}") from None
 
 
 def require_shares(batch_size: int) -> None:
@@ -115,7 +133,7 @@ class _Loader:
 
     def stream(
         self,
-        load: Callable[[int], Sample],
+        load: Callable[[int], Prepared],
         name: Callable[[int], str],
         check: Callable[[Batches], None],
     ) -> Stream:
@@ -128,7 +146,7 @@ class _Loader:
             )
             first = collections.deque(() if self.plans else self._plan(groups))
 
-            def collate(_: range) -> tuple[tuple[Sample, ...], Batches, Plans]:
+            def collate(_: range) -> tuple[Group, Batches, Plans]:
                 # It also draws the samples, or the consumer would wait for those of a later step.
                 group, plans = first.popleft() if first else next(groups), self.latest
                 check(batches := self._assemble(group, plans))
@@ -137,7 +155,8 @@ class _Loader:
             with contextlib.closing(prefetch(collate, self._turns(), workers=1, ahead=1)) as ready:
                 for turn in self._turns():
                     group, batches = self._next(ready)
-                    yield Loaded(batches, group[: len(self._own(turn))], tuple(map(name, turn)))
+                    samples = tuple(sample for sample, _ in group[: len(self._own(turn))])
+                    yield Loaded(batches, samples, tuple(map(name, turn)))
 
     def _turns(self) -> Iterator[range]:
         starts = range(0, len(self.positions), self.batch_size)
@@ -151,14 +170,14 @@ class _Loader:
         """A process with no sample left still has to run the step, on one that is not scored."""
         return self._own(turn) or turn[-1:]
 
-    def _plan(self, groups: Iterator[tuple[Sample, ...]]) -> list[tuple[Sample, ...]]:
+    def _plan(self, groups: Iterator[Group]) -> list[Group]:
         """Makes the plans from the first groups, and returns those."""
         (least, most), taken, points = _PLANNING_SAMPLES, [], 0
         counts: list[list[list[int]]] = []
 
         def count() -> tuple[list[list[int]], int]:
             taken.append(group := next(groups))
-            return self._count(group), sum(len(sample.clouds[0].cloud) for sample in group)
+            return self._count(group), sum(len(sample.clouds[0]) for sample, _ in group)
 
         for _ in self._turns():
             rows, sizes = zip(*processes.share(count), strict=True)
@@ -171,9 +190,7 @@ class _Loader:
             self._grow(counts)
         return taken
 
-    def _next(
-        self, ready: Iterator[tuple[tuple[Sample, ...], Batches, Plans]]
-    ) -> tuple[tuple[Sample, ...], Batches]:
+    def _next(self, ready: Iterator[tuple[Group, Batches, Plans]]) -> tuple[Group, Batches]:
         """Grows the plans here, in step order. A batch that was collated without that is redone."""
         drawn = []
 
@@ -185,7 +202,7 @@ class _Loader:
         ((group, batches, plans),) = drawn
         return group, batches if plans == self.plans else self._assemble(group, self.plans)
 
-    def _count(self, group: tuple[Sample, ...]) -> list[list[int]]:
+    def _count(self, group: Group) -> list[list[int]]:
         return [fullest_shard(placed, self.per_shard) for placed in _by_place(group)]
 
     def _grow(self, counts: list[list[list[int]]]) -> None:
@@ -194,10 +211,10 @@ class _Loader:
         if self.latest != self.plans:
             self.latest = copy.deepcopy(self.plans)
 
-    def _assemble(self, group: tuple[Sample, ...], plans: Plans) -> Batches:
+    def _assemble(self, group: Group, plans: Plans) -> Batches:
         pairs = zip(_by_place(group), copy.deepcopy(plans), strict=True)
         return tuple(assemble(placed, self.shards, self.own_size, plan) for placed, plan in pairs)
 
 
-def _by_place(group: tuple[Sample, ...]) -> list[tuple[Placed, ...]]:
-    return list(zip(*(sample.clouds for sample in group), strict=True))
+def _by_place(group: Group) -> list[tuple[Placed, ...]]:
+    return list(zip(*(placed for _, placed in group), strict=True))

@@ -12,19 +12,20 @@ from jax.sharding import Mesh
 
 from jaxsparse import processes
 from jaxsparse.errors import SparseError
+from jaxsparse.messages import progress_bar, say
+from jaxsparse.optional import needed
 from jaxsparse.tensor.arguments import static_int
 from jaxsparse.train import evaluation
-from jaxsparse.train.loader import Stream, read_sample, require_shares, training_batches
-from jaxsparse.train.reporting import naming, progress_bar, say
-from jaxsparse.train.runs import board, checkpoints
+from jaxsparse.train.loader import Stream, naming, read_sample, require_shares, training_batches
+from jaxsparse.train.runs import checkpoints
 from jaxsparse.train.runs.description import describe
 from jaxsparse.train.runs.folder import is_evaluation, stored_description
 from jaxsparse.train.runs.pictures import Pictures
 from jaxsparse.train.runs.run import Run
 from jaxsparse.train.settings import Settings
 from jaxsparse.train.signals import Signals, Stopped, stop_for
-from jaxsparse.train.step import Trainer
-from jaxsparse.train.tasks.base import Report, Source, Task
+from jaxsparse.train.step import ResumableTrainer
+from jaxsparse.train.tasks.base import Report, Results, Source, Task
 from jaxsparse.train.tasks.segmentation import default_task
 
 
@@ -52,7 +53,8 @@ def fit(
     Args:
       model: whatever the task takes.
       optimizer: with its schedule.
-      train_set: the samples to learn from.
+      train_set: the samples to learn from: a `Dataset`, a `PairDataset`, or for a task of your
+        own, anything with their `__len__`, `__getitem__` and `describe`.
       val_set: the samples to evaluate on.
       settings: steps, batch size, voxel size and augmentation.
       mesh: from `make_mesh`.
@@ -73,7 +75,7 @@ def fit(
     if save_every is not None:
         static_int(save_every, "save_every", 1)
     if tensorboard:
-        board.require_package()
+        needed("tensorboardX", "TensorBoard logging")
     if len(train_set) == 0 or len(val_set) == 0:
         raise SparseError("the training and the validation set each need at least one sample")
     # A run keeps its batch size on other devices, some of which then get fewer samples.
@@ -86,7 +88,7 @@ def fit(
     # A validation set that does not fit must not end a long run.
     processes.on_first(lambda: bool(read_sample(task, val_set, 0, settings, None)))
 
-    trainer = Trainer(model, optimizer, mesh, task)
+    trainer = ResumableTrainer(model, optimizer, mesh, task)
     run = Run(trainer, describe(model, task, train_set, settings, mesh.size, notes), save_every)
     with contextlib.closing(run):
         run.open(out, resume=resume, data_changed=data_changed, tensorboard=tensorboard)
@@ -119,7 +121,7 @@ class _Loop:
         )
         with (
             contextlib.closing(stream),
-            progress_bar(settings.steps, "train", "step", run.step) as bar,
+            progress_bar(settings.steps, "train", unit="step", initial=run.step) as bar,
         ):
             while run.step < settings.steps:
                 # A checkpoint comes before its step's evaluation, so a resumed run starts there.
@@ -151,7 +153,7 @@ class _Loop:
         return loss
 
     def _evaluate(self) -> Report:
-        def after_batch(results: evaluation.Results) -> None:
+        def after_batch(results: Results) -> None:
             self.pictures.collect(results)
             self.signals.check()
 

@@ -1,9 +1,10 @@
 """Named choices of network size, optimizer, schedule and augmentation."""
 
+import dataclasses
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax.numpy as jnp
 import optax
@@ -12,7 +13,8 @@ from jaxsparse.data import Augmentation
 from jaxsparse.train.settings import Settings
 
 
-class Recipe(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Recipe:
     """A way to train.
 
     Attributes:
@@ -26,14 +28,19 @@ class Recipe(NamedTuple):
     optimizer: Callable[[int, int], optax.GradientTransformation]
 
 
-def quick_recipe(width: float, rate: float = 1e-2, **defaults: Any) -> Recipe:
+def quick_recipe(width: float, *, learning_rate: float = 1e-2, **defaults: Any) -> Recipe:
     """Returns a recipe for short runs: AdamW, warmed up for a tenth of the steps, then a cosine.
 
-    `defaults` are the `Settings`. Their batch size is rounded up to a multiple of the devices.
+    Args:
+      width: of the network.
+      learning_rate: at its peak.
+      **defaults: the `Settings`. Their batch size is rounded up to a multiple of the devices.
     """
+    Settings(**defaults)  # Refuses a missing or wrong one now, rather than when a run starts.
 
     def optimizer(steps: int, devices: int) -> optax.GradientTransformation:
-        schedule = optax.warmup_cosine_decay_schedule(rate / 10, rate, steps // 10, steps)
+        peak, warmup = learning_rate, steps // 10
+        schedule = optax.warmup_cosine_decay_schedule(peak / 10, peak, warmup, steps)
         return optax.adamw(schedule, b2=0.99, weight_decay=0.01)
 
     return Recipe(width, functools.partial(_settings, defaults), optimizer)
@@ -108,6 +115,7 @@ _MODELNET = {
 _FLOW, _FLOW_EPOCHS = {"batch_size": 8, "voxel_size": 0.1, "max_points": 8192}, 50
 _MOVED = Augmentation(scale=(0.75, 1.25), mirror=True, shift=0.6)
 
+# By network, and then by the name that `--recipe` takes.
 RECIPES = {
     "spvcnn": {
         "small": quick_recipe(0.25, steps=120, batch_size=8, voxel_size=0.2, augmentation=_TURNED),
@@ -119,14 +127,19 @@ RECIPES = {
     },
     "fcnn": {
         "small": quick_recipe(
-            0.25, 3e-3, steps=500, batch_size=16, voxel_size=0.05, augmentation=_UPRIGHT
+            0.25,
+            learning_rate=3e-3,
+            steps=500,
+            batch_size=16,
+            voxel_size=0.05,
+            augmentation=_UPRIGHT,
         ),
         "paper": Recipe(1.0, functools.partial(_settings, _MODELNET), _modelnet_optimizer),
     },
     "scene_flow": {
         "small": quick_recipe(
             0.25,
-            6e-3,
+            learning_rate=6e-3,
             steps=300,
             batch_size=2,
             voxel_size=0.5,

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -46,15 +46,6 @@ class Settings:
             if (length := getattr(self, name)) is not None and not 0 < length < math.inf:
                 raise SparseError(f"{name} must be a positive number, not {length}")
 
-    @classmethod
-    def from_record(cls, record: Mapping[str, Any]) -> Self:
-        """Returns the settings that a run has stored. An augmentation of another class is lost."""
-        stored, augmentation = record["augmentation"], None
-        if isinstance(stored, dict) and stored.keys() <= vars(Augmentation()).keys():
-            fields: Any = {k: tuple(v) if isinstance(v, list) else v for k, v in stored.items()}
-            augmentation = Augmentation(**fields)
-        return cls(**{**record, "augmentation": augmentation})
-
     def vary(self, cloud: PointCloud, rng: np.random.Generator | None) -> PointCloud:
         """Crops and augments a training cloud. With no `rng`, as in evaluation, it does nothing."""
         if rng is None:
@@ -64,7 +55,16 @@ class Settings:
         return cloud if self.augmentation is None else self.augmentation(cloud, rng)
 
     def thin(self, rows: np.ndarray, rng: np.random.Generator | None) -> np.ndarray:
-        """Returns up to `max_points` of the rows, in order; all of them with no `rng`."""
+        """Returns up to `max_points` of the indices `rows` [N], in order; all with no `rng`."""
         if rng is None or self.max_points is None or len(rows) <= self.max_points:
             return rows
         return rows[np.sort(rng.choice(len(rows), self.max_points, replace=False))]
+
+
+def stored_settings(record: Mapping[str, Any]) -> Settings:
+    """Returns the settings that a run has stored. An augmentation of another class is lost."""
+    stored, augmentation = record["augmentation"], None
+    if isinstance(stored, dict) and stored.keys() <= vars(Augmentation()).keys():
+        fields: Any = {k: tuple(v) if isinstance(v, list) else v for k, v in stored.items()}
+        augmentation = Augmentation(**fields)
+    return Settings(**{**record, "augmentation": augmentation})

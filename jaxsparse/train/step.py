@@ -15,6 +15,7 @@ from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 from jaxsparse.data import Batch, CapacityPlan
+from jaxsparse.data.plan import has_counted
 from jaxsparse.errors import CapacityError, SparseError
 from jaxsparse.kernels.primitive import varying_axes
 from jaxsparse.tensor import Fault, check, expand_shard, squeeze_shard
@@ -58,7 +59,7 @@ class Trainer:
       task: such as `Segmentation`.
 
     Attributes:
-      plans: the rows that the batches' own capacities do not cover, in training and in prediction.
+      model: as given; so are `mesh` and `task`.
     """
 
     def __init__(
@@ -74,7 +75,7 @@ class Trainer:
         self._axis = mesh.axis_names[0]
         self._training, self._predicting = self._make_pass(True), self._make_pass(False)
         # A plan comes from one batch. In evaluation that is a sample a device, and varies more.
-        self.plans = [CapacityPlan(headroom=0.2), CapacityPlan(headroom=0.5)]
+        self._plans = [CapacityPlan(headroom=0.2), CapacityPlan(headroom=0.5)]
         params, others = nnx.state(model, nnx.Param, ...)
         state = _State(params, others, None if optimizer is None else optimizer.init(params))
         self._state = distribute(state, NamedSharding(mesh, P()))
@@ -87,7 +88,7 @@ class Trainer:
         if self._optimizer is None:
             raise SparseError("this Trainer has no optimizer")
         self.task.check(batches)
-        (state, loss), finite = self._with_enough_rows(self._training, self.plans[0], batches)
+        (state, loss), finite = self._with_enough_rows(self._training, self._plans[0], batches)
         if not finite:
             raise FloatingPointError(
                 "an update or a gradient is not finite"
@@ -98,8 +99,11 @@ class Trainer:
         return float(loss)
 
     def predict(self, *batches: Batch) -> Any:
-        """Returns the task's arrays, such as logits, with a shard axis, in evaluation mode."""
-        arrays, finite = self._with_enough_rows(self._predicting, self.plans[1], batches)
+        """Returns the task's arrays, such as logits, in evaluation mode.
+
+        Each is a NumPy array whose first axis has an entry for each of this process's devices.
+        """
+        arrays, finite = self._with_enough_rows(self._predicting, self._plans[1], batches)
         if not finite:
             raise FloatingPointError("a prediction is not finite")
         return jax.tree.map(own_shards, arrays)
@@ -107,19 +111,6 @@ class Trainer:
     def update_model(self) -> None:
         """Copies the parameters, running statistics and random state into the model."""
         nnx.update(self.model, *uncommitted((self._state.params, self._state.others)))
-
-    def arrays(self) -> dict[str, Named]:
-        """Returns the arrays of the "model" and of the "optimizer" by name, on the host."""
-        params, others, optimizer = self._state
-        return {"model": to_host(params) | to_host(others), "optimizer": to_host(optimizer)}
-
-    def restore(self, arrays: Mapping[str, Named]) -> None:
-        """Takes the state that `arrays` gave. If it is of another model, nothing changes."""
-        params, others, optimizer = self._state
-        model = from_host(nnx.merge_state(params, others), arrays["model"], "model")
-        optimizer = from_host(optimizer, arrays["optimizer"], "optimizer")
-        params, others = nnx.split_state(model, nnx.Param, ...)
-        self._state = distribute(_State(params, others, optimizer), NamedSharding(self.mesh, P()))
 
     def _make_pass(self, training: bool) -> _Pass:
         view = nnx.clone(self.model)
@@ -154,7 +145,7 @@ class Trainer:
         batches = distribute(batches, NamedSharding(self.mesh, P(self._axis)))
         pair = self._state, batches
         grew = functools.partial(plan.grow_for, step.forward, pair, mapped=True)
-        if not step.started and not plan.counted and makes_new_sites(step.forward, pair):
+        if not step.started and not has_counted(plan) and makes_new_sites(step.forward, pair):
             grew()
         step.started = True
         while True:
@@ -167,7 +158,7 @@ class Trainer:
                 raise  # The rows were reserved, so the model names a capacity of its own.
             finite = bool(np.all(finite))
             # A plain array, as from `global_pool`, shows an overflow only as NaN.
-            if finite or not (plan.counted and grew()):
+            if finite or not (has_counted(plan) and grew()):
                 return result, finite
 
     def _predict(self, graph: Any, state: _State, batches: Batches) -> tuple[Any, Any, Fault]:
@@ -197,3 +188,25 @@ class Trainer:
         both = jax.tree.map(lambda grad, param: grad + 0 * param, grads, updated.params)
         finite = jnp.isfinite(jax.lax.optimization_barrier(ravel_pytree(both)[0]).sum())
         return (updated, loss), finite & jnp.isfinite(loss), fault.reduce(self._axis)
+
+
+class ResumableTrainer(Trainer):
+    """A trainer whose whole state a run can save and restore."""
+
+    @property
+    def plans(self) -> list[CapacityPlan]:
+        """The rows that the batches' own capacities do not cover, in training and in prediction."""
+        return self._plans
+
+    def arrays(self) -> dict[str, Named]:
+        """Returns the arrays of the "model" and of the "optimizer" by name, on the host."""
+        params, others, optimizer = self._state
+        return {"model": to_host(params) | to_host(others), "optimizer": to_host(optimizer)}
+
+    def restore(self, arrays: Mapping[str, Named]) -> None:
+        """Takes the state that `arrays` gave. If it is of another model, nothing changes."""
+        params, others, optimizer = self._state
+        model = from_host(nnx.merge_state(params, others), arrays["model"], "model")
+        optimizer = from_host(optimizer, arrays["optimizer"], "optimizer")
+        params, others = nnx.split_state(model, nnx.Param, ...)
+        self._state = distribute(_State(params, others, optimizer), NamedSharding(self.mesh, P()))

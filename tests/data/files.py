@@ -29,7 +29,7 @@ def write_scene(root, name, ids=(1, 2, 39, 13, 0), folder="scans"):
 
 
 def write_archive(path, labels, points=64):
-    shapes = js.data.SimulatedFurniture(shapes=max(labels) + 1, points=points)
+    shapes = js.data.SimulatedFurniture("train", shapes=max(labels) + 1, points=points)
     with h5py.File(path, "w") as file:
         file["data"] = np.float32([shapes[label].xyz for label in labels])
         file["label"] = np.uint8(labels)[:, None]

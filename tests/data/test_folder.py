@@ -8,6 +8,7 @@ import jaxsparse as js
 from jaxsparse.data import LabelledClouds
 from jaxsparse.data.datasets import folder
 from jaxsparse.data.datasets.listing import split_files
+from jaxsparse.data.schema import feature_channels
 from tests.data.files import write_ply
 from tests.helpers import assert_close
 
@@ -32,7 +33,7 @@ def test_classes_and_inputs_are_found_and_the_last_fifth_is_held_out(tmp_path, r
 
     assert ([file.name for file in val_set.files], len(train_set)) == (["8.PLY", "9.PLY"], 8)
     assert train_set.class_names == val_set.class_names == ("2", "6", "64")
-    assert (train_set.schema.fields, train_set.in_features) == (("intensity",), 2)
+    assert (feature_channels(train_set.schema), train_set.in_features) == (("intensity",), 2)
     assert train_set[0].labels[:4].tolist() == [0, -1, 1, -1]
     assert np.abs(train_set[0].xyz).max() < 1
     assert_close(np.diff(train_set[0].xyz, axis=0), np.diff(first, axis=0), 1e-12)

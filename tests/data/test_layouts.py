@@ -18,8 +18,8 @@ def classes(monkeypatch, tmp_path):
     def found(*flags):
         monkeypatch.setattr(sys, "argv", ["train", "--data", str(tmp_path), *flags])
         command = train.SegmentationCommand(None, train.RECIPES["spvcnn"])
-        with command.running() as args:
-            return command.datasets(args)[0].class_names
+        with command.running():
+            return command.datasets()[0].class_names
 
     return found
 

@@ -16,7 +16,10 @@ def test_class_folders_of_meshes_and_clouds(tmp_path, rng, layout):
     write_ply(folder("box", "train") / "flat/0.ply", np.eye(3))
     folder("box", "test").mkdir(parents=True)
     (folder("box", "test") / "0.off").write_text(CUBE)
-    train_set, test_set = ModelNet(tmp_path, points=8), ModelNet(tmp_path, "test", points=9000)
+    train_set, test_set = (
+        ModelNet(tmp_path, "train", points=8),
+        ModelNet(tmp_path, "test", points=9000),
+    )
 
     assert train_set.class_names == test_set.class_names == ("ball", "box")
     assert [(len(c), int(c.labels)) for c in (*train_set, *test_set)] == [(8, 0), (3, 1), (9000, 1)]
@@ -30,15 +33,15 @@ def test_class_folders_of_meshes_and_clouds(tmp_path, rng, layout):
 def test_hdf5(tmp_path):
     for name, labels in {"train0": [0, 1], "train1": [2], "test0": [1]}.items():
         write_archive(tmp_path / f"ply_data_{name}.h5", labels)
-    shapes = ModelNet(tmp_path, points=10)
+    shapes = ModelNet(tmp_path, "train", points=10)
     assert [int(cloud.labels) for cloud in shapes] == [0, 1, 2]
-    assert_close(shapes[2].xyz, SimulatedFurniture(points=64)[2].xyz[:10])
+    assert_close(shapes[2].xyz, SimulatedFurniture("train", points=64)[2].xyz[:10])
     assert ModelNet(tmp_path, "test").class_names == ("0", "1", "2")
 
     (tmp_path / "shape_names.txt").write_bytes(b"table\r\nnight stand\r\n")
     assert ModelNet(tmp_path, "test").class_names == ("table", "night stand")
     with pytest.raises(js.SparseError, match=r"train1\.h5 has labels outside the 2 .*shape_names"):
-        ModelNet(tmp_path)
+        ModelNet(tmp_path, "train")
     (tmp_path / "ply_data_test0.h5").write_bytes(b"\x89HDF")
     with pytest.raises(js.SparseError, match=r"cannot read 'label' from .*test0\.h5"):
         ModelNet(tmp_path, "test")
@@ -46,11 +49,11 @@ def test_hdf5(tmp_path):
 
 def test_an_empty_folder_names_the_layouts(tmp_path):
     with pytest.raises(js.SparseError, match="CLASS/train/"):
-        ModelNet(tmp_path)
+        ModelNet(tmp_path, "train")
 
 
 def test_simulated_pieces_repeat_and_differ_between_splits():
-    pieces = list(SimulatedFurniture(shapes=6))
+    pieces = list(SimulatedFurniture("train", shapes=6))
     assert [int(piece.labels) for piece in pieces] == list(range(6))
-    np.testing.assert_array_equal(pieces[4].xyz, SimulatedFurniture()[4].xyz)
+    np.testing.assert_array_equal(pieces[4].xyz, SimulatedFurniture("train")[4].xyz)
     assert not np.isin(pieces[4].xyz, SimulatedFurniture("test")[4].xyz).any()

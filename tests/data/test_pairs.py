@@ -43,9 +43,9 @@ def arrays(rng):
 def test_a_folder_of_pairs(tmp_path, arrays):
     np.savez(tmp_path / "a.npz", **arrays, note=np.array([{}]))
     with pytest.raises(js.SparseError, match="each need one"):
-        PairFolder(tmp_path)
+        PairFolder(tmp_path, "train")
     np.savez(tmp_path / "b.npz", **arrays, flow=np.ones((6, 3)))
-    (pair,), (other,) = PairFolder(tmp_path), PairFolder(tmp_path, "val")
+    (pair,), (other,) = PairFolder(tmp_path, "train"), PairFolder(tmp_path, "val")
     assert pair.source.labels.tolist() == [-1, 1, 0, 0, 1, 1]
     ends = (pair.source.xyz + pair.flow)[2:4]
     assert_close(apply(arrays["pose_t"], ends), apply(arrays["pose_s"], arrays["pc1"][2:4]))
@@ -55,7 +55,7 @@ def test_a_folder_of_pairs(tmp_path, arrays):
     (tmp_path / "a.npz").rename(tmp_path / "val/a.npz")
     assert [file.name for file in PairFolder(tmp_path, "val").files] == ["a.npz"]
     with pytest.raises(js.SparseError, match=r"train has no \.npz"):
-        PairFolder(tmp_path)
+        PairFolder(tmp_path, "train")
 
 
 @pytest.mark.parametrize(
@@ -78,7 +78,7 @@ def test_a_bad_file_is_named(tmp_path, arrays, change, message):
     if change is None:
         file.write_bytes(file.read_bytes()[:200])
     with pytest.raises(js.SparseError, match=rf"bad\.npz: .*{message}"):
-        PairFolder(tmp_path)[0]
+        PairFolder(tmp_path, "train")[0]
 
 
 def test_kitti_pairs_follow_the_poses_and_the_calibration(tmp_path, rng):
@@ -91,11 +91,11 @@ def test_kitti_pairs_follow_the_poses_and_the_calibration(tmp_path, rng):
         np.c_[scans[frame], np.ones(5)].astype("<f4").tofile(folder / f"velodyne/{frame:06}.bin")
         np.array([40, 10, 0, 50, 252 + 2**16], "<u4").tofile(folder / f"labels/{frame:06}.label")
     with pytest.raises(js.SparseError, match=r"calib\.txt, which is missing"):
-        SemanticKITTIPairs(tmp_path)
+        SemanticKITTIPairs(tmp_path, "train")
     (folder / "calib.txt").write_text("P0: 1\nTr: " + " ".join(map(str, to_camera[:3].ravel())))
     np.savetxt(folder / "poses.txt", [pose[:3].ravel() for pose in poses])
 
-    (pair,) = SemanticKITTIPairs(tmp_path)
+    (pair,) = SemanticKITTIPairs(tmp_path, "train")
     assert_close(pair.source.xyz, scans[2][:, [1, 2, 0]])
     assert_close(pair.flow[:4], (scans[3] - scans[2])[:4, [1, 2, 0]])
     assert_close(apply(pair.ego, pair.source.xyz), pair.target.xyz)
@@ -104,10 +104,10 @@ def test_kitti_pairs_follow_the_poses_and_the_calibration(tmp_path, rng):
 
     np.savetxt(folder / "poses.txt", [pose[:3].ravel() for pose in poses[:3]])
     with pytest.raises(js.SparseError, match=r"no pose for .*000003"):
-        SemanticKITTIPairs(tmp_path)
+        SemanticKITTIPairs(tmp_path, "train")
     (folder / "poses.txt").write_text("1 2 x")
     with pytest.raises(js.SparseError, match=r"poses\.txt: line 1 must be 12 numbers"):
-        SemanticKITTIPairs(tmp_path)
+        SemanticKITTIPairs(tmp_path, "train")
 
 
 def test_real_flow_lands_on_the_next_scan(semantickitti):

@@ -14,7 +14,7 @@ def test_classes_inputs_and_splits(tmp_path):
     for name in ("scene0000_00", "scene0001_00", "scene0001_01"):
         write_scene(tmp_path, name)
     write_scene(tmp_path, "scene0707_00", folder="scans_test")
-    rooms = ScanNet(tmp_path)
+    rooms = ScanNet(tmp_path, "train")
     assert [rooms.class_names[label] for label in rooms[0].labels[:3]] == [
         "wall",
         "floor",
@@ -40,10 +40,10 @@ def test_missing_and_mismatched_labels_are_named(tmp_path):
     write_scene(tmp_path, "scene0000_00")
     write_scene(tmp_path, "scene0001_00", ids=(1, 2))
     with pytest.raises(js.SparseError, match="no ScanNet train scenes"):
-        ScanNet(tmp_path / "scans/scene0000_00")
+        ScanNet(tmp_path / "scans/scene0000_00", "train")
     first, second = sorted(tmp_path.rglob("*.labels.ply"))
     second.replace(first)
     with pytest.raises(js.SparseError, match=r"scene0001_00_vh_clean_2\.labels\.ply is missing"):
         ScanNet(tmp_path, "val")
     with pytest.raises(js.SparseError, match="a label for each of 5 points"):
-        ScanNet(tmp_path)[0]
+        ScanNet(tmp_path, "train")[0]

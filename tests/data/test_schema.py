@@ -6,6 +6,7 @@ import pytest
 
 import jaxsparse as js
 from jaxsparse.data import PointCloud, Schema
+from jaxsparse.data.schema import feature_channels, stored_schema, unknown_labels, written_labels
 
 SCHEMA = Schema(
     channels=("red", "z"),
@@ -21,7 +22,7 @@ def test_a_stored_schema_keeps_its_meaning():
     stored = """{"channels": ["red", "z"], "ids": [[40, 7], [2]], "ignored": [0],
         "mean": {"red": 10.0}, "deviation": {"red": 2.0}, "ranges": {"red": [0.0, 255.0]},
         "grounded": false, "tile_voxels": 131072, "tile_margin": 32}"""
-    assert Schema.from_record(json.loads(stored)) == SCHEMA
+    assert stored_schema(json.loads(stored)) == SCHEMA
     assert json.loads(json.dumps(dataclasses.asdict(SCHEMA))) == json.loads(stored)
 
 
@@ -30,7 +31,7 @@ def test_inputs_go_by_name_and_labels_by_id():
     assert SCHEMA.inputs(cloud).tolist() == [[2, 3]]
     labels = np.array([7, 2, 0, 40, -1, 41, 3, 41])
     assert SCHEMA.classes(labels).tolist() == [0, 1, -1, 0, -1, -1, -1, -1]
-    assert (SCHEMA.unknown(labels), SCHEMA.written) == ({3: 1, 41: 2}, (40, 2))
+    assert (unknown_labels(SCHEMA, labels), written_labels(SCHEMA)) == ({3: 1, 41: 2}, (40, 2))
     with pytest.raises(js.SparseError, match=r"lacks red, .* no names"):
         SCHEMA.inputs(PointCloud([[1, 2, 3]], [[14]]))
 
@@ -48,7 +49,7 @@ def test_inputs_go_by_name_and_labels_by_id():
 )
 def test_a_bad_schema_is_refused(change, message):
     with pytest.raises(js.SparseError, match=message):
-        Schema.from_record(dataclasses.asdict(SCHEMA) | change)
+        stored_schema(dataclasses.asdict(SCHEMA) | change)
 
 
 def test_a_subclass_with_inputs_of_its_own_inherits_no_schema():
@@ -59,4 +60,4 @@ def test_a_subclass_with_inputs_of_its_own_inherits_no_schema():
     class Same(js.data.SimulatedStreets):
         pass
 
-    assert (Heights.schema, Same.schema.fields) == (None, ("intensity",))
+    assert (Heights.schema, feature_channels(Same.schema)) == (None, ("intensity",))

@@ -21,7 +21,7 @@ def test_splits_columns_and_classes(tmp_path):
     write_scan(tmp_path, "00", [10 + (7 << 16), 252, 0, 99, 60, 81])
     write_scan(tmp_path, "08", [40])
     write_scan(tmp_path, "11", [0, 0])[1].unlink()
-    train = SemanticKITTI(tmp_path)
+    train = SemanticKITTI(tmp_path, "train")
     assert (len(train), len(train.class_names)) == (1, 19)
     assert train[0].labels.tolist() == [0, 0, -1, -1, 8, 18]
     assert train.inputs(train[0])[1].tolist() == [4, 5, 6, 7]
@@ -42,7 +42,7 @@ def test_splits_columns_and_classes(tmp_path):
 def test_broken_files_are_named(tmp_path, damage, message):
     damage(*write_scan(tmp_path, "00", [10, 10]))
     with pytest.raises(js.SparseError, match=message):
-        SemanticKITTI(tmp_path)[0]
+        SemanticKITTI(tmp_path, "train")[0]
 
 
 def test_voxel_counts_of_a_real_scan(semantickitti):

@@ -19,15 +19,15 @@ def test_rays_stop_at_the_nearest_surface(rng):
 
 
 def test_scenes_repeat_and_splits_differ():
-    first = SimulatedStreets()[3]
+    first = SimulatedStreets("train")[3]
     expected = first.xyz.copy()
     first.xyz[:] = 0
-    np.testing.assert_array_equal(SimulatedStreets()[3].xyz, expected)
+    np.testing.assert_array_equal(SimulatedStreets("train")[3].xyz, expected)
     assert not np.array_equal(SimulatedStreets("val")[3].xyz, expected)
 
 
 def test_every_class_occurs_and_the_feature_tells_none():
-    scans = list(SimulatedStreets("val", 16))
+    scans = list(SimulatedStreets("val", scans=16))
     labels, feature = (
         np.concatenate([getattr(s, n) for s in scans]) for n in ("labels", "features")
     )

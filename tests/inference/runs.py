@@ -6,6 +6,7 @@ from flax import nnx
 
 import jaxsparse as js
 from jaxsparse import train
+from jaxsparse.data.schema import written_labels
 
 
 class Rounding(nnx.Module):
@@ -29,17 +30,21 @@ def known_run(schema=None, **task):
         tile_voxels=200,
         tile_margin=2,
     )
-    names = [str(label) for label in schema.written]
+    names = [str(label) for label in written_labels(schema)]
     task = {"name": "Segmentation", "class_names": names, "all_points": True} | task
     settings = train.Settings(steps=1, batch_size=1, voxel_size=1.0)
-    return train.TrainedRun(Rounding(len(names)), 1, settings, task, schema)
+    return train.TrainedRun(
+        model=Rounding(len(names)), step=1, settings=settings, task=task, schema=schema
+    )
 
 
 def survey(rng, points=100, labels=None):
     """Returns a cloud, and the labels that `known_run` gives it."""
     xyz = np.round(rng.random((points, 3)) * (50, 50, 2), 2) + np.array([770_500, 6_277_500, 20])
     level = rng.integers(0, 3, points)
-    return js.data.PointCloud(xyz, level, labels, ["intensity"]), np.array([2, 6, 64])[level]
+    return js.data.PointCloud(xyz, level, labels, feature_names=["intensity"]), np.array(
+        [2, 6, 64]
+    )[level]
 
 
 def options(devices=1):

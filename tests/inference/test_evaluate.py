@@ -22,7 +22,9 @@ class Small(nnx.Module):
 
 def scored(tmp_path):
     xyz, labels = np.arange(18.0).reshape(6, 3), [2, 7, 6, 0, 9, 9]
-    write(tmp_path / "a.ply", PointCloud(xyz, [0, 1, 2, 0, 0, 1], labels, ["intensity"]))
+    write(
+        tmp_path / "a.ply", PointCloud(xyz, [0, 1, 2, 0, 0, 1], labels, feature_names=["intensity"])
+    )
     return tmp_path / "a.ply"
 
 
@@ -61,7 +63,7 @@ def test_the_commands_print_results_and_one_line_for_each_trouble(tmp_path, monk
         status, (out, err) = cli.main([*map(str, words), "--devices", "1"]), capsys.readouterr()
         return status, out, [line for line in err.splitlines() if line[:4] in ("warn", "erro")]
 
-    monkeypatch.setattr(train, "use_compilation_cache", lambda: None)
+    monkeypatch.setattr(train.devices, "use_compilation_cache", lambda: None)
     monkeypatch.setenv("XLA_FLAGS", "")  # Which make_mesh adds to.
     monkeypatch.chdir(tmp_path)
     scored(tmp_path)

@@ -49,7 +49,7 @@ def test_every_row_of_a_folder_gets_its_label_on_several_devices(tmp_path, rng, 
 
 def test_a_voxels_points_take_the_label_of_its_first():
     run = known_run(all_points=False)
-    run = run._replace(schema=dataclasses.replace(run.schema, grounded=False))
+    run = dataclasses.replace(run, schema=dataclasses.replace(run.schema, grounded=False))
     xyz = [[0.5, 0, 0], [5, 0, 0], [0.6, 0, 0], [np.nan, 0, 0], [1e15, 0, 0]]
     cloud = PointCloud(xyz, [2, 1, 0, np.nan, 0], feature_names=["intensity"])
     assert inference.Labeller(run, **options())(cloud).tolist() == [64, 6, 64, -1, 2]
@@ -129,7 +129,7 @@ def test_a_class_that_a_format_cannot_hold_stops_everything(tmp_path, rng):
     ("run", "message"),
     [
         (known_run(name="Classification"), "has learnt Classification"),
-        (known_run()._replace(schema=None), "had no `schema`"),
+        (dataclasses.replace(known_run(), schema=None), "had no `schema`"),
         (known_run(class_names=["a"]), "has 1 classes"),
     ],
 )

@@ -42,7 +42,7 @@ def test_weights_that_do_not_fit_are_named_and_change_nothing():
         interop.load_minkowski(model, state)
     assert str(raised.value) == (
         "the weights do not fit this FCNN. 1 missing: conv1.1.bn.bias. 1 extra: other. "
-        "2 misshapen: conv2.0.kernel of shape (8, 6, 8); mlp1.0.linear.weight of shape (3, 4)"
+        "2 misshapen: conv2.0.kernel of shape (8, 6, 8), mlp1.0.linear.weight of shape (3, 4)"
     )
     after = nnx.to_pure_dict(nnx.state(model, nnx.Param))
     jax.tree.map(np.testing.assert_array_equal, before, after)

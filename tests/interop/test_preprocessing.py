@@ -51,7 +51,9 @@ def test_a_real_scan(semantickitti):
 
 
 def test_halves_round_to_the_even_cell_before_the_shift():
-    points, labels, (rows,) = spvnas_input(along_x(2.5, 1.5, 0.5, -0.5, -1.5, -2.5, -3), 1)
+    points, labels, (rows,) = spvnas_input(
+        along_x(2.5, 1.5, 0.5, -0.5, -1.5, -2.5, -3), voxel_size=1
+    )
     assert points.positions[rows, 0].tolist() == [5, 5, 3, 3, 1, 1, 0]
     assert points.feats[rows, 0].tolist() == [2.5, 2.5, 0.5, 0.5, -1.5, -1.5, -3]
     assert labels is None
@@ -74,22 +76,26 @@ def test_a_plan_keeps_the_shapes_and_holds_the_voxels(rng):
 
 
 @pytest.mark.parametrize(
-    ("arguments", "message"),
+    ("scans", "message"),
     [
-        (([],), "at least one scan"),
-        ((np.zeros((5, 4)),), "PointCloud.*not ndarray"),
-        (("scan.bin",), "PointCloud.*not str"),
-        ((None,), "PointCloud.*not NoneType"),
-        ((PointCloud(np.zeros((2, 3))),), "remission"),
-        ((PointCloud(np.zeros((2, 3)), [0, 0], labels=3),), "label for each point"),
-        (([along_x(0), PointCloud(np.zeros((1, 3)), [[1, 2]])],), "same feature channels"),
-        ((along_x(0, np.nan),), r"finite\(\)"),
-        ((along_x(5e5),), "metres from the sensor"),
-        ((along_x(1e300),), "metres from the sensor"),
-        ((along_x(1), 0), "voxel_size"),
-        ((along_x(1), (1, 1)), "voxel_size"),
+        ([], "at least one scan"),
+        (np.zeros((5, 4)), "PointCloud.*not ndarray"),
+        ("scan.bin", "PointCloud.*not str"),
+        (None, "PointCloud.*not NoneType"),
+        (PointCloud(np.zeros((2, 3))), "remission"),
+        (PointCloud(np.zeros((2, 3)), [0, 0], labels=3), "label for each point"),
+        ([along_x(0), PointCloud(np.zeros((1, 3)), [[1, 2]])], "same feature channels"),
+        (along_x(0, np.nan), r"finite\(\)"),
+        (along_x(5e5), "metres from the sensor"),
+        (along_x(1e300), "metres from the sensor"),
     ],
 )
-def test_bad_input(arguments, message):
+def test_bad_input(scans, message):
     with pytest.raises(js.SparseError, match=message):
-        spvnas_input(*arguments)
+        spvnas_input(scans)
+
+
+@pytest.mark.parametrize("voxel_size", [0, (1, 1)])
+def test_a_bad_voxel_size(voxel_size):
+    with pytest.raises(js.SparseError, match="voxel_size"):
+        spvnas_input(along_x(1), voxel_size=voxel_size)

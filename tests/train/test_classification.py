@@ -27,7 +27,7 @@ class Splatting(nnx.Module):
 
 
 def shapes(count, scale=1.0):
-    pieces = SimulatedFurniture(shapes=count)
+    pieces = SimulatedFurniture("train", shapes=count)
     return [PointCloud(scale * c.xyz, pieces.inputs(c), c.labels) for c in pieces]
 
 

@@ -24,14 +24,14 @@ def parse(tmp_path, monkeypatch):
 
     def parse(flags):
         monkeypatch.setattr(sys, "argv", ["train", "--out", str(tmp_path), *flags.split()])
-        command = train.Command("", RECIPES, data="")
+        command = train.Command("", RECIPES, data_help="")
         command.add_argument("--rate", type=float, default=0.1)
         command.add_argument("--weights", type=Path)
         command.add_argument("--tag", action="append")
         command.may_change.add("tag")
         with command.running() as args:
             command.fit(None, Blobs([1]), Blobs([1]))
-        args.schema = command.stored_schema()
+        args.schema = command._stored_schema()
         return args
 
     monkeypatch.setattr("jaxsparse.train.command.fit", store)

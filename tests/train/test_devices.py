@@ -15,7 +15,7 @@ def _no_gpu_and_own_xla_flags(monkeypatch):
 
 
 def test_a_machine_without_accelerators_says_so(capsys):
-    assert make_mesh(8).shape == {"data": 8}
+    assert make_mesh(devices=8).shape == {"data": 8}
     assert capsys.readouterr().out == "No accelerator found: using 8 CPU devices.\n"
 
 
@@ -23,16 +23,16 @@ def test_too_few_accelerators_and_spare_ones(monkeypatch, capsys):
     gpu = types.SimpleNamespace(platform="gpu", device_kind="Some GPU")
     monkeypatch.setattr(jax, "devices", lambda platform: [gpu, gpu])
     with pytest.raises(js.SparseError, match=r"has 2 \(Some GPU\).*--platform cpu"):
-        make_mesh(8)
+        make_mesh(devices=8)
     monkeypatch.setattr("jaxsparse.train.devices.Mesh", lambda *_: None)
-    make_mesh(1)
+    make_mesh(devices=1)
     assert "1 Some GPU device of the 2 here, as --devices says" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(
-    ("arguments", "message"),
-    [((9,), "already started"), ((0,), "at least 1"), ((1, "tpu"), "--platform cpu")],
+    ("devices", "platform", "message"),
+    [(9, None, "already started"), (0, None, "at least 1"), (1, "tpu", "--platform cpu")],
 )
-def test_bad_requests(arguments, message):
+def test_bad_requests(devices, platform, message):
     with pytest.raises(js.SparseError, match=message):
-        make_mesh(*arguments)
+        make_mesh(devices=devices, platform=platform)

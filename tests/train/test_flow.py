@@ -12,7 +12,6 @@ from scipy.special import log_softmax
 import jaxsparse as js
 from jaxsparse import nn
 from jaxsparse.data import Augmentation, PointCloud
-from jaxsparse.data.batching import assemble
 from jaxsparse.data.pairs import Pair, PairDataset
 from jaxsparse.train import Settings
 from jaxsparse.train.tasks.flow import pairs as flow_pairs
@@ -43,7 +42,9 @@ class Scenes(PairDataset):
         ends = oracle.apply(ego, xyz) + 0.4 * labels[:, None]
         labels[:5] = -1
         flow = np.where(labels[:, None] < 0, np.nan, ends - xyz)
-        return Pair(PointCloud(xyz, labels=labels), PointCloud(ends, labels=labels), flow, ego)
+        return Pair(
+            PointCloud(xyz, labels=labels), PointCloud(ends, labels=labels), flow=flow, ego=ego
+        )
 
 
 @functools.cache
@@ -70,7 +71,7 @@ def loss_and_gradient(model, task, samples, devices):
     graph, params = nnx.split(model)
     batches = []
     for clouds in zip(*(sample.clouds for sample in samples), strict=True):
-        batch = assemble(clouds, devices, 4, None)
+        batch = js.data.collate(clouds, SETTINGS.voxel_size, devices, 4)
         feats = np.where(batch.points.batch[..., None] >= 0, batch.points.feats, np.nan)
         points = js.TensorField._unchecked(feats, batch.points._layout)
         batches.append(dataclasses.replace(batch, points=points))
@@ -210,9 +211,9 @@ def test_samples_are_cut_to_size_or_refused(rng):
     assert flow_pairs.in_view(Bare()[0], Bare.ground).target.xyz.tolist() == [[0, 0, -40]]
     full, weak = FlowEstimation(shallow(False)), FlowEstimation(shallow(True))
     few = full.sample(Scenes(), 0, dataclasses.replace(SETTINGS, max_points=20), rng)
-    assert [len(placed.cloud) for placed in few.clouds] == [20, 20]
+    assert [len(cloud) for cloud in few.clouds] == [20, 20]
     narrow = full.sample(Scenes(), 0, dataclasses.replace(SETTINGS, crop=2), rng)
-    assert np.ptp(narrow.clouds[0].cloud.xyz[:, ::2], axis=0).max() <= 2
+    assert np.ptp(narrow.clouds[0].xyz[:, ::2], axis=0).max() <= 2
     for task, draw, message in (full, rng, "full"), (weak, rng, "weak"), (weak, None, "evaluation"):
         with pytest.raises(js.SparseError, match=f"^{message} .*needs"):
             task.sample(Bare(), 0, SETTINGS, draw)

@@ -76,7 +76,7 @@ def test_a_bad_scan_is_named(tmp_path, field, value, message):
             return cloud
 
     with pytest.raises(js.SparseError, match=f"scan 1: .*{message}"):
-        fit(tmp_path, train_set=Damaged(scans=2, beams=4, columns=30))
+        fit(tmp_path, train_set=Damaged("train", scans=2, beams=4, columns=30))
 
 
 def test_each_epoch_sees_every_scan_within_max_points():
@@ -84,7 +84,7 @@ def test_each_epoch_sees_every_scan_within_max_points():
         settings = dataclasses.replace(SETTINGS, steps=6, max_points=50, seed=seed)
         task = train.Segmentation(streets().class_names)
         steps = list(training_batches(task, streets(), settings, 2))
-        assert {len(sample.clouds[0].cloud) for step in steps for sample in step.samples} == {50}
+        assert {len(sample.clouds[0]) for step in steps for sample in step.samples} == {50}
         names = [name for step in steps for name in step.names]
         return names[:6], names[6:]
 

@@ -20,7 +20,7 @@ def test_top_views_show_the_highest_point_and_every_error():
     # A roof over the west half hides a wrong point; north is up.
     xyz = np.array([[0, 0, 5], [0, 0, 0], [10, 0, 0], [10, 10, 0]], float).repeat(500, axis=0)
     truth, predicted = np.repeat([[1, 0, 0, -1], [1, 2, 0, 2]], 500, axis=1)
-    figure = plots.top_views([train.View(xyz, truth, predicted)], NAMES)
+    figure = plots.top_views([plots.View(xyz, truth, predicted)], NAMES)
     legend = figure.legends[0]
     texts = [text.get_text() for text in legend.get_texts()]
     assert texts == [*NAMES[:2], "x" * 23 + "…", "no label"]
@@ -39,7 +39,7 @@ def test_top_views_show_the_highest_point_and_every_error():
 
 def test_a_surface_has_no_white_specks():
     xyz, labels = np.indices((100, 100, 1)).reshape(3, -1).T, np.zeros(10_000, int)
-    pixels = plots.top_views([train.View(xyz, labels, labels)], NAMES).axes[0].images[0].get_array()
+    pixels = plots.top_views([plots.View(xyz, labels, labels)], NAMES).axes[0].images[0].get_array()
     assert len(pixels) > 100
     assert (pixels[10:-10, 10:-10] < 1).all()
 

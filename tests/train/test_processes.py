@@ -118,4 +118,6 @@ def test_four_processes_share_a_batch_evenly(batch, shards, monkeypatch):
 def test_bad_flags_are_refused_before_connecting(arguments, message, monkeypatch):
     monkeypatch.delenv("SLURM_STEP_NODELIST", raising=False)
     with pytest.raises(js.SparseError, match=message):
-        train.join_processes(*arguments)
+        train.join_processes(
+            **dict(zip(("coordinator", "processes", "process_id"), arguments, strict=False))
+        )

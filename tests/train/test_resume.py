@@ -84,7 +84,7 @@ def test_a_killed_run_goes_on_bit_for_bit(folder, killed):
     assert [record["step"] for record in records(killed)] == [1, 2, 3, 4, 4, 5, 6, 7, 8, 8]
     assert last(killed) == last(folder / "alone")
 
-    opened = train.load_run(killed, Growing())
+    opened = train.load_run(killed, model=Growing())
     assert (opened.step, opened.settings, opened.schema) == (8, SETTINGS, None)
     assert opened.task["class_names"] == ["below", "above"]
     assert opened.model.norm.use_running_average

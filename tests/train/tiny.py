@@ -20,7 +20,7 @@ class Tiny(nnx.Module):
 
 
 def streets(split="train", scans=6):
-    return js.data.SimulatedStreets(split, scans, beams=8, columns=60)
+    return js.data.SimulatedStreets(split, scans=scans, beams=8, columns=60)
 
 
 def clouds(count):

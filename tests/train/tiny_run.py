@@ -48,7 +48,7 @@ class Blobs(js.data.Dataset):
 
 
 def main():
-    command = train.Command(__doc__, RECIPES, data="nothing")
+    command = train.Command(__doc__, RECIPES, data_help="nothing")
     command.add_argument("--broken", type=int, default=-1, help="a scan that cannot be read")
     with command.running() as args:
         sizes = [None if i == args.broken else 40 + 10 * i for i in range(40)]

@@ -10,8 +10,9 @@ import numpy as np
 from jaxsparse.data.cloud import PointCloud
 from jaxsparse.data.datasets.scannet import is_scene, scene_labels
 from jaxsparse.data.formats import read
+from jaxsparse.data.formats.columns import AXES
 from jaxsparse.data.formats.fields import COLOURS
-from jaxsparse.data.schema import AXES, named_columns
+from jaxsparse.data.schema import named_columns
 from jaxsparse.errors import SparseError
 
 Range = tuple[float, float]

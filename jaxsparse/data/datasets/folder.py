@@ -3,9 +3,9 @@
 import dataclasses
 import os
 import threading
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from jaxsparse.data.datasets.fields import read_fields
 from jaxsparse.data.datasets.listing import cloud_files, existing_folder, split_files
 from jaxsparse.data.datasets.spill import Spill
 from jaxsparse.data.datasets.survey import find_schema, require_fit, strays, survey
-from jaxsparse.data.schema import Schema, named_columns
+from jaxsparse.data.schema import Schema, feature_channels, named_columns, written_labels
 from jaxsparse.data.tiles import Tile, cut
 from jaxsparse.data.voxels import in_cells
 from jaxsparse.errors import SparseError
@@ -23,8 +23,21 @@ from jaxsparse.errors import SparseError
 _KEPT_POINTS = 20_000_000  # Up to so many stay in memory.
 
 
+class _Part(NamedTuple):
+    """The training or the validation files of a folder.
+
+    For `training`, tiles of a few stray points are left out. Otherwise margins have the label -1,
+    so that each point counts once.
+    """
+
+    tiles: dict[Path, list[int]]  # The points in each tile of each file.
+    schema: Schema
+    voxel_size: float
+    training: bool
+
+
 class LabelledClouds(Dataset):
-    """The tiles of files that have a label for each point. `LabelledClouds.split` makes two sets.
+    """The tiles of files that have a label for each point. Make them with `split`.
 
     A small file is one tile. A large one is cut when it is first needed, and its tiles then wait
     in a temporary file. Points that are not finite are dropped, each tile is moved as the schema
@@ -36,21 +49,11 @@ class LabelledClouds(Dataset):
 
     schema: Schema
 
-    def __init__(
-        self,
-        tiles: Mapping[Path, Sequence[int]],
-        schema: Schema,
-        voxel_size: float,
-        *,
-        training: bool,
-    ) -> None:
-        """`tiles` has the points in each tile of each file.
-
-        For `training`, tiles of a few stray points are left out. Otherwise margins have the label
-        -1, so that each point counts once.
-        """
+    def __init__(self, part: _Part, /) -> None:
+        tiles, schema, voxel_size, training = part
+        self._fields = feature_channels(schema)
         self.files, self.schema = list(tiles), schema
-        self.class_names = tuple(map(str, schema.written))
+        self.class_names = tuple(map(str, written_labels(schema)))
         self.in_features = len(schema.channels)
         self._sizes, self._voxel_size, self._training = dict(tiles), voxel_size, training
         self._items = [
@@ -69,9 +72,9 @@ class LabelledClouds(Dataset):
         cls,
         root: str | os.PathLike[str],
         voxel_size: float,
+        *,
         val: str | None = None,
         ignore: Collection[int] = (),
-        *,
         tile_voxels: int = Schema.tile_voxels,
         tile_margin: int = Schema.tile_margin,
         schema: Schema | None = None,
@@ -79,8 +82,9 @@ class LabelledClouds(Dataset):
         """Reads every cloud under a folder once, and returns a training and a validation set.
 
         The classes are the labels of the training files. The inputs are the height, and those of
-        `survey.FIELDS` that all files have and that vary. It warns of what it leaves out: empty
-        files, fields that only some have, and labels that only validation files have.
+        colour, `nir`, `intensity` and the return counts that all files have and that vary. It warns
+        of what it leaves out: empty files, fields that only some have, and labels that only
+        validation files have.
 
         Args:
           root: is searched at any depth.
@@ -106,9 +110,10 @@ class LabelledClouds(Dataset):
             schema = dataclasses.replace(schema, tile_voxels=tile_voxels, tile_margin=tile_margin)
         else:
             require_fit(training | validation, schema)
+        first, second = ({f: s.tiles for f, s in part.items()} for part in (training, validation))
         return (
-            cls({f: s.tiles for f, s in training.items()}, schema, voxel_size, training=True),
-            cls({f: s.tiles for f, s in validation.items()}, schema, voxel_size, training=False),
+            cls(_Part(first, schema, voxel_size, training=True)),
+            cls(_Part(second, schema, voxel_size, training=False)),
         )
 
     def __len__(self) -> int:
@@ -118,7 +123,7 @@ class LabelledClouds(Dataset):
         file, number = self._items[index]
         if len(self._sizes[file]) > 1:
             cloud = self._spill.get(self._spilled(file)[number])
-            return dataclasses.replace(cloud, feature_names=self.schema.fields)
+            return dataclasses.replace(cloud, feature_names=self._fields)
         if (kept := self._kept.get(file)) is None:
             whole, (tile,) = self._read(file)
             kept = self._item(whole, tile)
@@ -140,7 +145,7 @@ class LabelledClouds(Dataset):
         return self._places[file]
 
     def _read(self, file: Path) -> tuple[PointCloud, list[Tile]]:
-        schema, cloud = self.schema, read_fields(file, self.schema.fields, labels=True)
+        schema, cloud = self.schema, read_fields(file, self._fields, labels=True)
         tiles = cut(cloud.xyz, self._voxel_size, schema.tile_voxels, schema.tile_margin)
         same = [len(tile.rows) for tile in tiles] == list(self._sizes[file])
         if not same or not set(schema.channels) <= set(named_columns(cloud)):
@@ -151,6 +156,6 @@ class LabelledClouds(Dataset):
         cloud = self.schema.moved(whole.select(tile.rows))
         assert cloud.labels is not None
         labels = np.where(tile.core | self._training, self.schema.classes(cloud.labels), -1)
-        columns = [named_columns(cloud)[name] for name in self.schema.fields]
+        columns = [named_columns(cloud)[name] for name in self._fields]
         features = np.column_stack(columns) if columns else np.empty((len(cloud), 0), np.float32)
-        return PointCloud(cloud.xyz, features, labels, self.schema.fields)
+        return PointCloud(cloud.xyz, features, labels, feature_names=self._fields)

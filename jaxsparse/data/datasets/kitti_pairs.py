@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from jaxsparse.data.cloud import PointCloud
-from jaxsparse.data.datasets.semantickitti import SemanticKITTI
+from jaxsparse.data.datasets.semantickitti import SemanticKITTI, raw_ids
 from jaxsparse.data.pairs import (
     FROM_LIDAR,
     KITTI_GROUND,
@@ -39,9 +39,7 @@ class SemanticKITTIPairs(PairDataset):
 
     ground = KITTI_GROUND
 
-    def __init__(
-        self, root: str | os.PathLike[str], split: str = "train", reach: float = 35.0
-    ) -> None:
+    def __init__(self, root: str | os.PathLike[str], split: str, *, reach: float = 35.0) -> None:
         one_of(split, "split", SPLITS)
         self._scans, self._reach = SemanticKITTI(root, split), reach
         files, poses = self._scans.files, dict[Path, np.ndarray]()
@@ -67,13 +65,13 @@ class SemanticKITTIPairs(PairDataset):
         (source, ids), (target, _) = self._read(first), self._read(first + 1)
         flow = transform(ego, source.xyz) - source.xyz
         flow[ids >= _FIRST_MOVING_ID] = np.nan
-        return Pair(source, target, flow, ego).transformed(FROM_LIDAR, FROM_LIDAR)
+        return Pair(source, target, flow=flow, ego=ego).transformed(FROM_LIDAR, FROM_LIDAR)
 
     def describe(self, index: int) -> str:
         return f"{self._scans.describe(self._pairs[index][0])} and the next scan"
 
     def _read(self, index: int) -> tuple[PointCloud, np.ndarray]:
-        xyz, ids = self._scans[index].xyz, self._scans.raw_ids(index)
+        xyz, ids = self._scans[index].xyz, raw_ids(self._scans.files[index])
         if not np.isfinite(xyz).all():
             raise SparseError(f"{self._scans.describe(index)} has points that are not finite")
         near = np.linalg.norm(xyz, axis=1) <= self._reach

@@ -76,11 +76,5 @@ def split_files(
     return sorted(train), sorted(held)
 
 
-def some(things: Iterable[object], most: int = 5) -> str:
-    """Lists the first few, for a message."""
-    names = [str(thing) for thing in things]
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if names[most:] else "")
-
-
 def _matches(path: Path, pattern: str) -> bool:
     return any(part.match(pattern) for part in (path, *path.parents[:-1]))

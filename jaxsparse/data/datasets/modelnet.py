@@ -10,8 +10,8 @@ from jaxsparse.data.dataset import Dataset
 from jaxsparse.data.datasets.listing import cloud_files, existing_folder, files_under
 from jaxsparse.data.datasets.surfaces import in_unit_ball, sample_triangles
 from jaxsparse.data.formats import read, read_mesh
-from jaxsparse.data.formats.optional import needed
 from jaxsparse.errors import SparseError
+from jaxsparse.optional import needed
 from jaxsparse.tensor.arguments import one_of, static_int
 
 _SPLITS = ("train", "test")
@@ -30,9 +30,7 @@ class ModelNet(Dataset):
 
     in_features = 3
 
-    def __init__(
-        self, root: str | os.PathLike[str], split: str = "train", points: int = 2048
-    ) -> None:
+    def __init__(self, root: str | os.PathLike[str], split: str, *, points: int = 2048) -> None:
         one_of(split, "split", _SPLITS)
         root, self._points = existing_folder(root), static_int(points, "points", 1)
         self._shapes: dict[int, np.ndarray] = {}
@@ -99,7 +97,7 @@ class ModelNet(Dataset):
 
 
 def _dataset(file: Path, name: str) -> np.ndarray:
-    h5py = needed("h5py")
+    h5py = needed("h5py", str(file))
     try:
         with h5py.File(file) as archive:
             array = np.asarray(archive[name])
@@ -115,7 +113,7 @@ def _shape(file: Path, points: int) -> np.ndarray:
     if file.suffix.lower() in (".off", ".ply"):
         xyz, triangles = read_mesh(file)
     else:
-        xyz, triangles = read(file).xyz, np.zeros((0, 3), int)
+        xyz, triangles = read(file, labels=False, fields=()).xyz, np.zeros((0, 3), int)
     if len(triangles):
         xyz = sample_triangles(xyz[triangles], points, rng)
     xyz = rng.permutation(xyz[np.isfinite(xyz).all(axis=1)])[:points]

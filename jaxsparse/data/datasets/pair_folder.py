@@ -28,10 +28,13 @@ class PairFolder(PairDataset):
         last fifth by name validates.
       split: "train" or "val".
       ground: see `PairDataset`. KITTI's is -1.4.
+
+    Attributes:
+      files: one for each pair.
     """
 
     def __init__(
-        self, root: str | os.PathLike[str], split: str = "train", ground: float | None = None
+        self, root: str | os.PathLike[str], split: str, *, ground: float | None = None
     ) -> None:
         one_of(split, "split", SPLITS)
         root, self.ground = existing_folder(root), ground
@@ -101,4 +104,4 @@ def _pair(arrays: dict[str, np.ndarray]) -> Pair:
     elif ego is not None and source.labels is not None:
         still = (source.labels == 0)[:, None]
         flow = np.where(still, transform(ego, source.xyz) - source.xyz, np.nan)
-    return Pair(source, target, flow, ego)
+    return Pair(source, target, flow=flow, ego=ego)

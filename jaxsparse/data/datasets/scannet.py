@@ -9,7 +9,8 @@ from jaxsparse.data.cloud import PointCloud
 from jaxsparse.data.dataset import Dataset
 from jaxsparse.data.datasets.listing import existing_folder, files_under, hold_out
 from jaxsparse.data.formats import read
-from jaxsparse.data.schema import Schema
+from jaxsparse.data.formats.fields import COLOURS
+from jaxsparse.data.schema import Schema, channel_columns
 from jaxsparse.errors import SparseError
 from jaxsparse.tensor.arguments import one_of
 
@@ -37,14 +38,13 @@ CLASSES = {
     39: "otherfurniture",
 }
 _SCENE, _LABELS = "_vh_clean_2.ply", "_vh_clean_2.labels.ply"
-_COLOURS = ("red", "green", "blue")
 SCHEMA = Schema(
-    channels=_COLOURS,
+    channels=COLOURS,
     ids=tuple((label,) for label in CLASSES),
     ignored=tuple(label for label in range(41) if label not in CLASSES),
-    mean=dict.fromkeys(_COLOURS, 127.5),
-    deviation=dict.fromkeys(_COLOURS, 255),
-    ranges=dict.fromkeys(_COLOURS, (0, 255)),
+    mean=dict.fromkeys(COLOURS, 127.5),
+    deviation=dict.fromkeys(COLOURS, 255),
+    ranges=dict.fromkeys(COLOURS, (0, 255)),
     tile_voxels=2**19,  # Training takes rooms whole.
 )
 
@@ -57,13 +57,16 @@ class ScanNet(Dataset):
         `scans_test` have no labels, and are left out.
       split: "train" or "val": the scenes present that `scannetv2_SPLIT.txt` lists, if that file is
         under `root`. Otherwise the last fifth of the rooms validate, each with all its scans.
+
+    Attributes:
+      files: one for each scene.
     """
 
     class_names = tuple(CLASSES.values())
     in_features = 3
     schema = SCHEMA
 
-    def __init__(self, root: str | os.PathLike[str], split: str = "train") -> None:
+    def __init__(self, root: str | os.PathLike[str], split: str) -> None:
         one_of(split, "split", ("train", "val"))
         root = existing_folder(root)
         files = [f for f in files_under(root) if "scans_test" not in f.relative_to(root).parts]
@@ -77,11 +80,6 @@ class ScanNet(Dataset):
             if not _label_file(file).is_file():
                 raise SparseError(f"{file} has no labels: {_label_file(file)} is missing")
 
-    @staticmethod
-    def scans_in(root: str | os.PathLike[str]) -> list[Path]:
-        """Returns the files under a folder that have the name of a ScanNet scene."""
-        return [file for file in files_under(existing_folder(root)) if is_scene(file)]
-
     def __len__(self) -> int:
         return len(self.files)
 
@@ -89,14 +87,19 @@ class ScanNet(Dataset):
         file = self.files[index]
         scene = read(file)
         try:
-            colours = np.column_stack(SCHEMA.columns(scene))
+            colours = np.column_stack(channel_columns(SCHEMA, scene))
         except SparseError:
             raise SparseError(f"{file} has no colours") from None
         labels = SCHEMA.classes(scene_labels(file, len(scene)))
-        return PointCloud(scene.xyz, colours, labels, _COLOURS)
+        return PointCloud(scene.xyz, colours, labels, feature_names=COLOURS)
 
     def describe(self, index: int) -> str:
         return str(self.files[index])
+
+
+def scenes_in(root: str | os.PathLike[str]) -> list[Path]:
+    """Returns the files under a folder that have the name of a ScanNet scene."""
+    return [file for file in files_under(existing_folder(root)) if is_scene(file)]
 
 
 def is_scene(file: Path) -> bool:

@@ -7,7 +7,8 @@ import numpy as np
 
 from jaxsparse.data.cloud import PointCloud
 from jaxsparse.data.dataset import Dataset
-from jaxsparse.data.schema import Schema
+from jaxsparse.data.formats.labels import read_semantickitti
+from jaxsparse.data.schema import Schema, unknown_labels
 from jaxsparse.errors import SparseError
 from jaxsparse.tensor.arguments import one_of
 
@@ -53,19 +54,22 @@ class SemanticKITTI(Dataset):
       root: the folder that holds `sequences/`, or that folder itself. Sequences that are absent
         are skipped. File sizes are checked at once, so a broken copy does not end a long run.
       split: "train" (sequences 00 to 07, 09 and 10), "val" (08), or "test" (11 to 21, no labels).
+
+    Attributes:
+      files: one for each scan.
     """
 
     class_names = tuple(CLASSES)
     in_features = 4
     schema = SCHEMA
 
-    def __init__(self, root: str | os.PathLike[str], split: str = "train") -> None:
+    def __init__(self, root: str | os.PathLike[str], split: str) -> None:
         one_of(split, "split", tuple(SPLITS))
         root = Path(root)
         if not root.is_dir():
             raise SparseError(f"the SemanticKITTI folder {root} does not exist")
         names = [f"{number:02d}" for number in SPLITS[split]]
-        self.files = [file for name in names for file in self.scans_in(root, name)]
+        self.files = [file for name in names for file in scans_in(root, name)]
         if not self.files:
             raise SparseError(
                 f"{root} has no SemanticKITTI {split} scans: expected "
@@ -75,13 +79,6 @@ class SemanticKITTI(Dataset):
         for file in self.files:
             self._check_sizes(file)
 
-    @staticmethod
-    def scans_in(root: str | os.PathLike[str], sequence: str = "[0-9][0-9]") -> list[Path]:
-        """Returns the scans of one sequence or of all; none if the folder has another layout."""
-        places = (Path(root, name) for name in ("sequences", "dataset/sequences"))
-        sequences = next(filter(Path.is_dir, places), Path(root))
-        return sorted(sequences.glob(f"{sequence}/velodyne/[!.]*.bin"))
-
     def __len__(self) -> int:
         return len(self.files)
 
@@ -89,22 +86,11 @@ class SemanticKITTI(Dataset):
         file = self.files[index]
         self._check_sizes(file)
         scan = np.fromfile(file, "<f4").reshape(-1, 4)
-        labels = self._read_labels(_label_file(file)) if self._labelled else None
-        return PointCloud(scan[:, :3], scan[:, 3:], labels, SCHEMA.fields)
+        labels = _classes(file) if self._labelled else None
+        return PointCloud(scan[:, :3], scan[:, 3:], labels, feature_names=["intensity"])
 
     def describe(self, index: int) -> str:
         return str(self.files[index])
-
-    def raw_ids(self, index: int) -> np.ndarray:
-        """Returns the file's own id for each point of a labelled scan."""
-        return _read_ids(_label_file(self.files[index]))
-
-    def _read_labels(self, file: Path) -> np.ndarray:
-        ids = _read_ids(file)
-        labels = SCHEMA.classes(ids)
-        if unknown := list(SCHEMA.unknown(ids[labels < 0])):
-            raise SparseError(f"{file} has ids that SemanticKITTI lacks: {unknown[:10]}")
-        return labels
 
     def _check_sizes(self, file: Path) -> None:
         points, rest = divmod(file.stat().st_size, _POINT_BYTES)
@@ -120,8 +106,24 @@ class SemanticKITTI(Dataset):
             )
 
 
-def _read_ids(file: Path) -> np.ndarray:
-    return np.fromfile(file, "<u4") & 0xFFFF  # The high half numbers the instances.
+def scans_in(root: str | os.PathLike[str], sequence: str = "[0-9][0-9]") -> list[Path]:
+    """Returns the scans of one sequence or of all; none if the folder has another layout."""
+    places = (Path(root, name) for name in ("sequences", "dataset/sequences"))
+    sequences = next(filter(Path.is_dir, places), Path(root))
+    return sorted(sequences.glob(f"{sequence}/velodyne/[!.]*.bin"))
+
+
+def raw_ids(scan: Path) -> np.ndarray:
+    """Returns the label file's own id for each point of a scan."""
+    return read_semantickitti(_label_file(scan))
+
+
+def _classes(scan: Path) -> np.ndarray:
+    ids = raw_ids(scan)
+    labels = SCHEMA.classes(ids)
+    if unknown := list(unknown_labels(SCHEMA, ids[labels < 0])):
+        raise SparseError(f"{_label_file(scan)} has ids that SemanticKITTI lacks: {unknown[:10]}")
+    return labels
 
 
 def _label_file(scan: Path) -> Path:

@@ -8,14 +8,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from tqdm import tqdm
 
 from jaxsparse.data.cloud import PointCloud
 from jaxsparse.data.datasets import fields
-from jaxsparse.data.datasets.listing import some
-from jaxsparse.data.schema import Schema, ground, named_columns
+from jaxsparse.data.schema import Schema, feature_channels, ground, named_columns, unknown_labels
 from jaxsparse.data.tiles import cut
 from jaxsparse.errors import SparseError
+from jaxsparse.messages import progress_bar, some
 from jaxsparse.processes import map_shared, place
 
 # Fields that tell of a surface, and that stay true when a cloud is turned.
@@ -44,15 +43,14 @@ def survey(
     files: Sequence[Path], voxel_size: float, voxels: int, margin: int
 ) -> dict[Path, Summary]:
     """Reads each file once, on one of the processes. It leaves out the empty ones, and says so."""
-    process, processes = place()
 
     def summarise(file: Path) -> Summary:
         summary = _summary(file, voxel_size, voxels, margin)
         bar.update()
         return summary
 
-    share = len(files[::processes])
-    with tqdm(total=share, desc="read", delay=5, mininterval=5, disable=process > 0) as bar:
+    share = len(files[:: place()[1]])
+    with progress_bar(share, "read", unit="file", delay=5) as bar:
         records = map_shared(summarise, files)
     summaries = {file: Summary(*record) for file, record in zip(files, records, strict=True)}
     if empty := [file for file, summary in summaries.items() if not summary.tiles]:
@@ -98,10 +96,10 @@ def find_schema(
 
 def require_fit(summaries: dict[Path, Summary], schema: Schema) -> None:
     """Raises if a file lacks one of a schema's inputs, and warns of labels that it lacks."""
-    for name in schema.fields:
+    for name in feature_channels(schema):
         if lacking := [file for file, summary in summaries.items() if name not in summary.ranges]:
             raise SparseError(f"the model takes {name}, which is missing in {some(lacking)}")
-    unknown = {file: schema.unknown(np.array(s.ids, int)) for file, s in summaries.items()}
+    unknown = {file: unknown_labels(schema, np.array(s.ids, int)) for file, s in summaries.items()}
     if files := [file for file, labels in unknown.items() if labels]:
         labels = sorted({label for file in files for label in unknown[file]})
         warnings.warn(

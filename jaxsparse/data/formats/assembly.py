@@ -56,7 +56,7 @@ def assemble(
     found = ids if labels and choice.label else None
     if labels and found is None and whole is not None:
         found = whole_labels(whole.reshape(1), "the cloud's label")[0]
-    return PointCloud(xyz, features if choice.features else None, found, choice.names)
+    return PointCloud(xyz, features if choice.features else None, found, feature_names=choice.names)
 
 
 def extended(ids: np.ndarray, more: np.ndarray) -> np.ndarray:

@@ -22,7 +22,7 @@ def write(file: BinaryIO, fields: Fields) -> None:
     file.write(fields[LABEL].astype("<u4").tobytes())
 
 
-def _semantickitti(path: Path) -> np.ndarray:
+def read_semantickitti(path: Path) -> np.ndarray:
     if (size := path.stat().st_size) % 4:
         raise SparseError(f"the file is cut short: its {size:,} bytes are no multiple of 4")
     return (np.fromfile(path, "<u4") & 0xFFFF).astype(np.int32)  # The high half is the instance.
@@ -47,7 +47,7 @@ def _text(path: Path) -> np.ndarray:
 
 
 READERS: dict[str, Callable[[Path], np.ndarray]] = {
-    ".label": _semantickitti,
+    ".label": read_semantickitti,
     ".bin": _lidarseg,
     ".npy": _npy,
     ".labels": _text,

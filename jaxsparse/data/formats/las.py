@@ -14,8 +14,8 @@ from jaxsparse.data.formats.blocks import read_records, spans
 from jaxsparse.data.formats.columns import AXES, Block
 from jaxsparse.data.formats.fields import COLOURS, LABEL, Fields, require_labels_within
 from jaxsparse.data.formats.limits import check_bytes, check_points
-from jaxsparse.data.formats.optional import needed
 from jaxsparse.errors import SparseError
+from jaxsparse.optional import needed
 
 _HEADER_BYTES, _VLR_BYTES = 227, 54  # The least that each takes.
 

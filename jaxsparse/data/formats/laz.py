@@ -11,8 +11,8 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from jaxsparse.data.formats.limits import check_bytes
-from jaxsparse.data.formats.optional import needed
 from jaxsparse.errors import SparseError
+from jaxsparse.optional import needed
 
 _BLOCK_BYTES = 2**26  # Decoded at a time, so that memory follows the points that are really there.
 _UNCHUNKED, _LAYERED = 1, 3  # Kinds of compressor.

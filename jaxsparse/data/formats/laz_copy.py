@@ -11,8 +11,8 @@ import numpy as np
 
 from jaxsparse.data.formats.blocks import copy_bytes, read_exactly
 from jaxsparse.data.formats.limits import check_bytes
-from jaxsparse.data.formats.optional import needed
 from jaxsparse.errors import SparseError
+from jaxsparse.optional import needed
 
 _LASZIP, _COPC = (b"laszip encoded", 22204), (b"copc", 1)
 _POINTERS = {227: 3, 235: 4}  # To the waveforms and the extended records, since these versions.

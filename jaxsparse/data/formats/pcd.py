@@ -13,9 +13,9 @@ from jaxsparse.data.formats.blocks import read_records, spans
 from jaxsparse.data.formats.columns import Block, Column
 from jaxsparse.data.formats.fields import COLOURS, Fields, records
 from jaxsparse.data.formats.limits import check_bytes, check_columns, check_points
-from jaxsparse.data.formats.optional import needed
 from jaxsparse.data.formats.rows import Rows, count, counted, header_lines, read_rows
 from jaxsparse.errors import SparseError
+from jaxsparse.optional import needed
 
 _KEYS = ("VERSION", "FIELDS", "SIZE", "TYPE", "COUNT", "WIDTH", "HEIGHT", "VIEWPOINT", "POINTS")
 _TYPES = ("f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8")

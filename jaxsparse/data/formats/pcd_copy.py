@@ -10,8 +10,8 @@ import numpy as np
 from jaxsparse.data.formats import pcd, splicing
 from jaxsparse.data.formats.blocks import copy_bytes, spans
 from jaxsparse.data.formats.columns import free_label, label_place
-from jaxsparse.data.formats.optional import needed
 from jaxsparse.errors import SparseError
+from jaxsparse.optional import needed
 
 _PCL_LABEL = np.dtype("<u4")  # PCL loads a label of no other type into its labelled points.
 

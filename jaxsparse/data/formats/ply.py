@@ -16,10 +16,10 @@ from jaxsparse.data.formats.assembly import assemble
 from jaxsparse.data.formats.blocks import read_records
 from jaxsparse.data.formats.columns import Block
 from jaxsparse.data.formats.fields import Fields, records
-from jaxsparse.data.formats.optional import needed
 from jaxsparse.data.formats.ply_header import Header, read_header
 from jaxsparse.data.formats.rows import Rows, counted, read_rows
 from jaxsparse.errors import SparseError
+from jaxsparse.optional import needed
 
 _CORNERS = ("vertex_indices", "vertex_index")
 _TO_ASCII = bytes(byte if byte < 128 else ord("a") + byte % 26 for byte in range(256))

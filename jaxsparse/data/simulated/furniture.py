@@ -36,7 +36,7 @@ class SimulatedFurniture(Dataset):
     class_names = ("table", "chair", "sofa", "bed", "shelf", "desk")
     in_features = 3
 
-    def __init__(self, split: str = "train", shapes: int = 600, points: int = 1024) -> None:
+    def __init__(self, split: str, *, shapes: int = 600, points: int = 1024) -> None:
         one_of(split, "split", _SPLITS)
         self._split = _SPLITS.index(split)
         self._shapes = static_int(shapes, "shapes", 1)

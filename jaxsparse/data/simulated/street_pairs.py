@@ -33,9 +33,9 @@ class SimulatedPairs(PairDataset):
 
     def __init__(
         self,
-        split: str = "train",
-        pairs: int = 256,
+        split: str,
         *,
+        pairs: int = 256,
         beams: int = 32,
         columns: int = 480,
         reach: float = 20.0,
@@ -67,7 +67,7 @@ def _pair(split: int, index: int, beams: int, columns: int, reach: float) -> Pai
     (_, xyz, labels), (street, *later) = scan(0), scan(1)
     driven = np.array([np.zeros(3), *street.driven])[np.maximum(labels - _MOVING + 1, 0)]
     flow = transform(street.ego, xyz + driven) - xyz
-    return Pair(cloud(xyz, labels), cloud(*later), flow, street.ego)
+    return Pair(cloud(xyz, labels), cloud(*later), flow=flow, ego=street.ego)
 
 
 class _PosedLidar(Lidar):

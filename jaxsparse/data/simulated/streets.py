@@ -36,9 +36,9 @@ class SimulatedStreets(Dataset):
 
     def __init__(
         self,
-        split: str = "train",
-        scans: int = 128,
+        split: str,
         *,
+        scans: int = 128,
         beams: int = 28,
         columns: int = 360,
         reach: float = 25.0,
@@ -66,7 +66,7 @@ def _scan(split: int, index: int, beams: int, columns: int, reach: float) -> Poi
     lidar = Lidar(np.radians(np.linspace(-24, 10, beams)), columns, reach)
     Street(lidar, reach, rng).build()
     xyz, labels = lidar.returns(0.015, rng)
-    return PointCloud(xyz, rng.random(len(xyz), np.float32), labels, ["intensity"])
+    return PointCloud(xyz, rng.random(len(xyz), np.float32), labels, feature_names=["intensity"])
 
 
 class Street:

@@ -4,23 +4,13 @@ tensorboardX encodes them. Its writer is not used: that has a thread which dies 
 then blocks the run.
 """
 
-import importlib.util
 import struct
 import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from jaxsparse.errors import SparseError
 from jaxsparse.train.runs.storage import writing
-
-
-def require_package() -> None:
-    if importlib.util.find_spec("tensorboardX") is None:
-        raise SparseError(
-            "TensorBoard logging needs tensorboardX. Run `pip install '.[tensorboard]'` in the "
-            "jaxsparse checkout."
-        )
 
 
 class Board:

@@ -4,11 +4,11 @@ import io
 import warnings
 from typing import Any
 
-from jaxsparse.train.evaluation import Results
 from jaxsparse.train.runs import storage
 from jaxsparse.train.runs.folder import RunFolder
-from jaxsparse.train.tasks.base import Report, Task, View
+from jaxsparse.train.tasks.base import Report, Results, Task
 from jaxsparse.train.tasks.metrics import Scores
+from jaxsparse.train.tasks.segmentation import Segmentation
 
 _VIEWS = 3
 
@@ -17,26 +17,30 @@ class Pictures:
     """Draws into a run's folder. With none, as in all processes but the first, it does nothing."""
 
     def __init__(self, folder: RunFolder | None, task: Task) -> None:
-        self._folder, self._task = folder, task
-        self._views: list[View] = []
+        self._folder, self._has_views = (
+            folder,
+            folder is not None and isinstance(task, Segmentation),
+        )
+        self._viewed: Results = []
 
     def collect(self, results: Results) -> None:
-        """Keeps the first few samples of an evaluation."""
-        for sample, arrays in results if self._folder else ():
-            if len(self._views) < _VIEWS and (view := self._task.view(sample, arrays)) is not None:
-                self._views.append(view)
+        """Keeps the first few clouds of an evaluation, if their points have classes."""
+        if self._has_views:
+            self._viewed += [result for result in results if len(result[0].clouds[0])]
+            del self._viewed[_VIEWS:]
 
     def draw(self, report: Report | None) -> None:
         """Draws the curves so far, and what the report of an evaluation has to show."""
-        views, self._views = self._views, []
+        viewed, self._viewed = self._viewed, []
         if self._folder is None or not (records := self._folder.records()):
             return
-        from jaxsparse.train import plots  # Matplotlib takes a while to import.
+        from jaxsparse.train.runs import plots  # Matplotlib takes a while to import.
 
         self._save("curves", plots.curves(records))
         if isinstance(report, Scores):
             self._save("confusion", plots.confusion(report))
-            if views:
+            if viewed:
+                views = [plots.view(sample.clouds[0], logits) for sample, logits in viewed]
                 self._save("top_views", plots.top_views(views, report.class_names))
 
     def _save(self, name: str, figure: Any) -> None:

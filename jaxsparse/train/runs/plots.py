@@ -1,7 +1,7 @@
 """Matplotlib figures of metrics and labelled points. They touch no global state of Matplotlib."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib import colormaps
@@ -10,13 +10,27 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 from scipy import ndimage
 
+from jaxsparse.data import PointCloud
 from jaxsparse.train.runs.folder import is_evaluation
-from jaxsparse.train.tasks.base import View
 from jaxsparse.train.tasks.metrics import Scores
 
 _TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}  # A name's "$" is no formula.
 _PANELS, _CLASSES = 6, 40  # The most that are shown.
 _UNLABELLED, _RIGHT, _WRONG = (0.92, 0.92, 0.92), (0.75, 0.75, 0.75), (0.85, 0.1, 0.1)
+
+
+class View(NamedTuple):
+    """Points [N, 3] with their true classes, or -1, and their predicted ones."""
+
+    xyz: np.ndarray
+    truth: np.ndarray
+    predicted: np.ndarray
+
+
+def view(cloud: PointCloud, logits: np.ndarray) -> View:
+    """Returns the view of a labelled cloud. Padding may follow its rows of `logits`."""
+    assert cloud.labels is not None
+    return View(cloud.xyz, cloud.labels, logits[: len(cloud)].argmax(axis=1))
 
 
 def curves(records: Sequence[Mapping[str, Any]]) -> Figure:
@@ -67,7 +81,7 @@ def confusion(scores: Scores) -> Figure:
     axes.set_xticks(ticks, names, rotation=45, ha="right", rotation_mode="anchor", **_TEXT)
     rows = [f"{name} ({count:,})" for name, count in zip(names, counts[shown], strict=True)]
     axes.set_yticks(ticks, rows, **_TEXT)
-    some = f", for the {len(shown)} commonest" * (len(shown) < len(scores))
+    some = f", for the {len(shown)} commonest" * (len(shown) < len(scores.class_names))
     axes.set(xlabel="predicted class", ylabel=f"true class ({scores.unit})")
     axes.set_title(f"Percent of each true class{some}\n{str(scores).splitlines()[-1]}")
     return figure

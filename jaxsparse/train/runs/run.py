@@ -6,16 +6,16 @@ from pathlib import Path
 from typing import Any
 
 from jaxsparse import processes
-from jaxsparse.data import CapacityPlan
+from jaxsparse.data.plan import plan_record, stored_plan
 from jaxsparse.errors import SparseError
+from jaxsparse.messages import say
 from jaxsparse.train.loader import Plans
-from jaxsparse.train.reporting import say
 from jaxsparse.train.runs import checkpoints, storage
 from jaxsparse.train.runs.board import Board
 from jaxsparse.train.runs.checkpoints import Checkpoint
 from jaxsparse.train.runs.description import require_resumable, require_same
 from jaxsparse.train.runs.folder import RunFolder, is_evaluation, stored_description
-from jaxsparse.train.step import Trainer
+from jaxsparse.train.step import ResumableTrainer
 
 # With no `save_every`, checkpoints are at least so many seconds apart, and so many times as long as
 # the last one took.
@@ -34,7 +34,7 @@ class Run:
     path: Path
 
     def __init__(
-        self, trainer: Trainer, description: dict[str, Any], save_every: int | None
+        self, trainer: ResumableTrainer, description: dict[str, Any], save_every: int | None
     ) -> None:
         self.trainer, self._description, self._save_every = trainer, description, save_every
         self.step = self._saved = 0
@@ -86,7 +86,7 @@ class Run:
             "run": self._description,
             "samples_seen": self.step * self._description["settings"]["batch_size"],
             "devices": self.trainer.mesh.size,
-            "plans": {name: [p.record() for p in plans] for name, plans in self._plans().items()},
+            "plans": {name: list(map(plan_record, plans)) for name, plans in self._plans().items()},
         }
         self.folder.sync()
         checkpoints.save(self.path, Checkpoint(self.step, self.trainer.arrays(), record))
@@ -127,7 +127,7 @@ class Run:
         self.step = self._saved = checkpoint.step
         if checkpoint.record["devices"] == self.trainer.mesh.size:  # Rows are those of one device.
             for name, plans in self._plans().items():
-                plans[:] = map(CapacityPlan.from_record, checkpoint.record["plans"][name])
+                plans[:] = map(stored_plan, checkpoint.record["plans"][name])
 
     def _require_agreement(self) -> None:
         if processes.place()[1] == 1:

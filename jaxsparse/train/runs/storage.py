@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from jaxsparse import __version__
 from jaxsparse.errors import SparseError
+from jaxsparse.version import __version__
 
 FORMAT = 1  # Of the run folder and its checkpoints.
 PARTIAL = ".partial"  # Ends the name of whatever is not yet whole, or no longer.

@@ -1,20 +1,23 @@
 """Opening a run, to use its model."""
 
+import dataclasses
 import os
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from flax import nnx
 
 from jaxsparse.data import Schema
+from jaxsparse.data.schema import stored_schema
 from jaxsparse.errors import SparseError
 from jaxsparse.models import catalogue
 from jaxsparse.train.arrays import from_host
 from jaxsparse.train.runs import checkpoints
-from jaxsparse.train.settings import Settings
+from jaxsparse.train.settings import Settings, stored_settings
 
 
-class TrainedRun(NamedTuple):
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class TrainedRun:
     """What `load_run` returns.
 
     Attributes:
@@ -25,14 +28,14 @@ class TrainedRun(NamedTuple):
       schema: how a file becomes the model's input, if the training set said so.
     """
 
-    model: Any
+    model: Any = dataclasses.field(repr=False)
     step: int
     settings: Settings
     task: dict[str, Any]
     schema: Schema | None
 
 
-def load_run(path: str | os.PathLike[str], model: nnx.Module | None = None) -> TrainedRun:
+def load_run(path: str | os.PathLike[str], *, model: nnx.Module | None = None) -> TrainedRun:
     """Returns a run's model with the values of its last whole checkpoint.
 
     Args:
@@ -53,6 +56,8 @@ def load_run(path: str | os.PathLike[str], model: nnx.Module | None = None) -> T
     except SparseError as error:
         raise SparseError(f"cannot open the run {path}: {error}") from None
     model.eval()
-    schema = run["schema"] and Schema.from_record(run["schema"])
-    settings = Settings.from_record(run["settings"])
-    return TrainedRun(model, checkpoint.step, settings, run["task"], schema)
+    schema = run["schema"] and stored_schema(run["schema"])
+    settings = stored_settings(run["settings"])
+    return TrainedRun(
+        model=model, step=checkpoint.step, settings=settings, task=run["task"], schema=schema
+    )

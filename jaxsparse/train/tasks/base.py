@@ -8,8 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxsparse.data import Batch
-from jaxsparse.data.batching import Placed
+from jaxsparse.data import Batch, PointCloud
 from jaxsparse.tensor import Fault
 from jaxsparse.train.settings import Settings
 
@@ -31,25 +30,23 @@ class Sample(NamedTuple):
     """An item of a data set, ready for the devices.
 
     Attributes:
-      clouds: from `place`. Each is collated with its like from the other samples into a `Batch` of
-        its own, so a point's targets travel as its label or as more feature channels.
+      clouds: whose features are the model's input. Each is collated with its like from the other
+        samples into a `Batch` of its own, at the settings' voxel size. So a point's targets travel
+        as its label or as more feature channels.
       truth: whatever `Task.score` needs. It stays on the host.
     """
 
-    clouds: tuple[Placed, ...]
+    clouds: tuple[PointCloud, ...]
     truth: Any = None
 
 
-class View(NamedTuple):
-    """Points [N, 3] with their true classes, or -1, and their predicted ones."""
-
-    xyz: np.ndarray
-    truth: np.ndarray
-    predicted: np.ndarray
+Results = list[tuple[Sample, Any]]  # Each with its arrays from `Task.predict`.
 
 
 class Report(Protocol):
-    """The scores of an evaluation. The last line of its `str` sums them up.
+    """What `Task.score` returns, such as `Scores` and `Figures`. Any object like this will do.
+
+    Its `str` is printed, and the last line of that sums it up.
 
     Attributes:
       totals: all that the scores are worked out from, as sums over the samples. With several
@@ -63,7 +60,11 @@ class Report(Protocol):
 
 
 class Task(abc.ABC):
-    """What a model is to learn. `loss` and `predict` run on each device, on that device's share."""
+    """What a model is to learn. Subclass it, with `sample`, `loss`, `predict` and `score`.
+
+    `loss` and `predict` are traced, and run on each device. Their `batches` are a tuple of
+    `js.data.Batch`, one for each of a sample's clouds, with that device's share and no shard axis.
+    """
 
     @abc.abstractmethod
     def sample(
@@ -91,10 +92,6 @@ class Task(abc.ABC):
         Each process scores its own samples, which may be none.
         """
 
-    def view(self, sample: Sample, arrays: Any) -> View | None:
-        """Returns what the run's top views show of a result, if its points have classes."""
-        return None
-
     def check(self, batches: Batches) -> None:  # noqa: B027
         """Raises, on the host, for training batches that `loss` cannot take."""
 
@@ -103,10 +100,17 @@ class Task(abc.ABC):
         return {"name": type(self).__name__}
 
 
-def global_mean(values: jax.Array, mask: jax.Array, axis_name: Hashable | None) -> jax.Array:
+def global_mean(
+    values: jax.Array, mask: jax.Array, *, axis_name: Hashable | None = None
+) -> jax.Array:
     """Returns the mean of the values that `mask` selects on any device, or 0 if there is none.
 
     Its gradient for replicated parameters is already the global one, so it needs no `pmean`.
+
+    Args:
+      values: of any shape.
+      mask: booleans that broadcast to that shape.
+      axis_name: the axis of `shard_map`. With None, the mean is over these values alone.
     """
     count = jnp.broadcast_to(mask, values.shape).sum()
     return global_ratio(jnp.where(mask, values, 0).sum(), count, axis_name)

@@ -11,7 +11,7 @@ from jaxsparse.errors import SparseError
 from jaxsparse.tensor import Fault
 from jaxsparse.train.settings import Settings
 from jaxsparse.train.tasks.base import Batches, Sample
-from jaxsparse.train.tasks.labelling import Labelling, place_inputs
+from jaxsparse.train.tasks.labelling import Labelling, with_inputs
 from jaxsparse.train.tasks.metrics import Scores
 
 
@@ -23,18 +23,20 @@ class Classification(Labelling):
       smoothing: see `cross_entropy`.
     """
 
-    labelled = "cloud"
+    _labelled = "cloud"
 
     def sample(
         self, dataset: Dataset, index: int, settings: Settings, rng: np.random.Generator | None
     ) -> Sample:
+        """Returns an augmented and thinned cloud, with the data set's inputs."""
         cloud = settings.vary(self._read(dataset, index), rng)
         if len(cloud) == 0:
             raise SparseError("it has no points")
         cloud = cloud.select(settings.thin(np.arange(len(cloud)), rng))
-        return Sample((place_inputs(dataset, cloud, settings.voxel_size),), cloud.labels)
+        return Sample((with_inputs(dataset, cloud),), cloud.labels)
 
     def predict(self, model: Any, batches: Batches) -> tuple[jax.Array, Fault]:
+        """Returns logits [batch_size, classes], and the fault."""
         points = batches[0].points
         logits = model(points)
         shape = getattr(logits, "shape", type(logits).__name__)
@@ -46,7 +48,8 @@ class Classification(Labelling):
         return self._require_logits(logits), points.fault
 
     def score(self, results: Iterable[tuple[Sample, np.ndarray]]) -> Scores:
-        scores = Scores(self.class_names, "clouds")
+        """Counts each cloud once."""
+        scores = Scores(self.class_names, unit="clouds")
         for sample, logits in results:
             scores.add(sample.truth[None], logits.argmax(axis=1))
         return scores

@@ -10,7 +10,6 @@ import numpy as np
 import optax
 
 from jaxsparse.data import Dataset, PointCloud
-from jaxsparse.data.batching import Placed, place
 from jaxsparse.errors import SparseError
 from jaxsparse.kernels.primitive import accumulator
 from jaxsparse.tensor import Fault
@@ -20,14 +19,17 @@ from jaxsparse.train.tasks.base import Batches, Task, global_mean
 def cross_entropy(
     logits: jax.Array,
     labels: jax.Array,
-    axis_name: Hashable | None = None,
     *,
+    axis_name: Hashable | None = None,
     smoothing: float = 0.0,
 ) -> jax.Array:
     """Returns the mean cross-entropy over the rows whose label is not -1, or 0 if there is none.
 
-    With `axis_name` the mean is over all devices' rows, as in `global_mean`. `smoothing` is the
-    share of the target that the wrong classes divide among them.
+    Args:
+      logits: [..., classes].
+      labels: int [...].
+      axis_name: takes the mean over all devices' rows, as `global_mean` does.
+      smoothing: the share of the target that the wrong classes divide among them.
     """
     known, classes = labels >= 0, logits.shape[-1]
     logits = jnp.where(known[..., None], logits, 0).astype(accumulator(logits.dtype))
@@ -35,13 +37,13 @@ def cross_entropy(
     if smoothing and classes > 1:
         wrong = (-jax.nn.log_softmax(logits).sum(axis=-1) - losses) / (classes - 1)
         losses = (1 - smoothing) * losses + smoothing * wrong
-    return global_mean(losses, known, axis_name)
+    return global_mean(losses, known, axis_name=axis_name)
 
 
 class Labelling(Task):
     """Learns one of `class_names` for each point or for each cloud of a `Dataset`."""
 
-    labelled: str  # "point" or "cloud".
+    _labelled: str  # "point" or "cloud".
 
     def __init__(self, class_names: Sequence[str], *, smoothing: float = 0.0) -> None:
         if not 0 <= smoothing < 1:
@@ -51,17 +53,21 @@ class Labelling(Task):
     def loss(
         self, model: Any, batches: Batches, axis_name: Hashable | None
     ) -> tuple[jax.Array, Fault]:
+        """Returns the `cross_entropy` of the logits from `predict`, and the fault."""
         logits, fault = self.predict(model, batches)
-        return cross_entropy(logits, batches[0].labels, axis_name, smoothing=self.smoothing), fault
+        labels, smoothing = batches[0].labels, self.smoothing
+        return cross_entropy(logits, labels, axis_name=axis_name, smoothing=smoothing), fault
 
     def check(self, batches: Batches) -> None:
+        """Raises unless there is one batch, whose labels are classes or -1."""
         (batch,) = batches
-        shape = batch.points.batch.shape if self.labelled == "point" else batch.origin.shape[:-1]
+        shape = batch.points.batch.shape if self._labelled == "point" else batch.origin.shape[:-1]
         if batch.labels is None or batch.labels.shape != shape:
-            raise SparseError(f"a training batch needs a label for each {self.labelled}")
+            raise SparseError(f"a training batch needs a label for each {self._labelled}")
         self._require_known(np.asarray(batch.labels))
 
     def description(self) -> dict[str, Any]:
+        """Adds `class_names` and `smoothing`."""
         return super().description() | {
             "class_names": self.class_names,
             "smoothing": self.smoothing,
@@ -71,8 +77,8 @@ class Labelling(Task):
         if tuple(dataset.class_names) != self.class_names:
             raise SparseError(f"its classes are {dataset.class_names}, not {self.class_names}")
         cloud = dataset[index]
-        if cloud.labels is None or cloud.labels.ndim != (self.labelled == "point"):
-            raise SparseError(f"it needs a label for each {self.labelled}")
+        if cloud.labels is None or cloud.labels.ndim != (self._labelled == "point"):
+            raise SparseError(f"it needs a label for each {self._labelled}")
         self._require_known(cloud.labels)
         if cloud.features is not None and not np.isfinite(cloud.features).all():
             raise SparseError("a feature is not finite")
@@ -94,6 +100,6 @@ class Labelling(Task):
         return logits
 
 
-def place_inputs(dataset: Dataset, cloud: PointCloud, voxel_size: float) -> Placed:
-    """`place`, with the features that the data set gives to a model."""
-    return place(dataclasses.replace(cloud, features=dataset.inputs(cloud)), voxel_size)
+def with_inputs(dataset: Dataset, cloud: PointCloud) -> PointCloud:
+    """Returns a cloud with the features that the data set gives to a model."""
+    return dataclasses.replace(cloud, features=dataset.inputs(cloud))

@@ -12,21 +12,19 @@ class Scores:
     Attributes:
       class_names: one for each class.
       unit: what is counted, for the printed table.
+      totals: see `Report`.
     """
 
-    def __init__(self, class_names: Sequence[str], unit: str = "points") -> None:
+    def __init__(self, class_names: Sequence[str], *, unit: str = "points") -> None:
         self.class_names, self.unit = tuple(class_names), unit
         self.totals = {"confusion": np.zeros((len(class_names),) * 2, np.int64)}
 
     def add(self, labels: np.ndarray, predictions: np.ndarray) -> None:
-        """Counts points. Those labelled -1 are left out."""
+        """Counts true and predicted classes, each int [N]. Rows labelled -1 are left out."""
         known = labels >= 0
         cells = np.ravel_multi_index((labels[known], predictions[known]), self.confusion.shape)
         counts = np.bincount(cells, minlength=self.confusion.size)
-        self.totals["confusion"] += counts.reshape(-1, len(self))
-
-    def __len__(self) -> int:
-        return len(self.class_names)
+        self.totals["confusion"] += counts.reshape(self.confusion.shape)
 
     @property
     def confusion(self) -> np.ndarray:
@@ -35,11 +33,12 @@ class Scores:
 
     @property
     def accuracy(self) -> float:
+        """The fraction whose predicted class is the true one."""
         return float(self.confusion.trace() / max(self.confusion.sum(), 1))
 
     @property
     def iou(self) -> np.ndarray:
-        """TP / (TP + FP + FN) of each class. One without true points scores 0."""
+        """[classes]: TP / (TP + FP + FN) of each. One without true points scores 0."""
         hits = self.confusion.diagonal()
         return hits / np.maximum(self.confusion.sum(axis=0) + self.confusion.sum(axis=1) - hits, 1)
 
@@ -49,8 +48,12 @@ class Scores:
         return float(self.iou.mean())
 
     def record(self) -> dict[str, Any]:
+        """Returns `miou`, `accuracy`, and `iou` by class name."""
         iou = dict(zip(self.class_names, self.iou.tolist(), strict=True))
         return {"miou": self.miou, "accuracy": self.accuracy, "iou": iou}
+
+    def __repr__(self) -> str:
+        return f"<Scores: mIoU {self.miou:.1%}, accuracy {self.accuracy:.1%}>"
 
     def __str__(self) -> str:
         width = max(map(len, (*self.class_names, "class")))
@@ -65,7 +68,11 @@ class Scores:
 
 
 class Figures:
-    """The means of named numbers over the samples."""
+    """The means of named numbers over the samples.
+
+    Attributes:
+      totals: see `Report`.
+    """
 
     def __init__(self) -> None:
         self.totals: dict[str, np.ndarray] = {}  # A sum and a count.
@@ -76,6 +83,7 @@ class Figures:
             self.totals[name] = self.totals.get(name, np.zeros(2)) + np.array([value, 1.0])
 
     def record(self) -> dict[str, Any]:
+        """Returns each name's mean."""
         return {name: float(total / count) for name, (total, count) in self.totals.items()}
 
     def __str__(self) -> str:

@@ -11,8 +11,8 @@ from jaxsparse.errors import SparseError
 from jaxsparse.tensor import Fault, TensorField
 from jaxsparse.tensor.base import require_tensor
 from jaxsparse.train.settings import Settings
-from jaxsparse.train.tasks.base import Batches, Sample, Source, View
-from jaxsparse.train.tasks.labelling import Labelling, place_inputs
+from jaxsparse.train.tasks.base import Batches, Sample, Source
+from jaxsparse.train.tasks.labelling import Labelling, with_inputs
 from jaxsparse.train.tasks.metrics import Scores
 
 
@@ -26,7 +26,7 @@ class Segmentation(Labelling):
       smoothing: see `cross_entropy`.
     """
 
-    labelled = "point"
+    _labelled = "point"
 
     def __init__(
         self, class_names: Sequence[str], *, all_points: bool = False, smoothing: float = 0.0
@@ -37,30 +37,28 @@ class Segmentation(Labelling):
     def sample(
         self, dataset: Dataset, index: int, settings: Settings, rng: np.random.Generator | None
     ) -> Sample:
+        """Returns an augmented and thinned cloud, with the data set's inputs."""
         cloud = settings.vary(self._read(dataset, index), rng)
         kept = inverse = np.arange(len(cloud))
         if not self.all_points:
             _, kept, inverse, _ = quantize(cloud.xyz, settings.voxel_size)
-        placed = place_inputs(dataset, cloud.select(settings.thin(kept, rng)), settings.voxel_size)
-        return Sample((placed,), (cloud.labels, inverse) if rng is None else None)
+        given = with_inputs(dataset, cloud.select(settings.thin(kept, rng)))
+        return Sample((given,), (cloud.labels, inverse) if rng is None else None)
 
     def predict(self, model: Any, batches: Batches) -> tuple[jax.Array, Fault]:
+        """Returns logits [N, classes], and the fault."""
         logits = require_tensor(model(batches[0].points), TensorField, "Segmentation, of a model,")
         return self._require_logits(logits.feats), logits.fault
 
     def score(self, results: Iterable[tuple[Sample, np.ndarray]]) -> Scores:
+        """Counts every point that has a label, whether or not the model got it."""
         scores = Scores(self.class_names)
         for (_, (labels, inverse)), logits in results:
             scores.add(labels, logits.argmax(axis=1)[inverse])
         return scores
 
-    def view(self, sample: Sample, arrays: np.ndarray) -> View | None:
-        cloud = sample.clouds[0].cloud
-        assert cloud.labels is not None
-        predicted = arrays[: len(cloud)].argmax(axis=1)
-        return View(cloud.xyz, cloud.labels, predicted) if len(cloud) else None
-
     def description(self) -> dict[str, Any]:
+        """Adds `class_names`, `smoothing` and `all_points`."""
         return super().description() | {"all_points": self.all_points}
 
 

@@ -12,7 +12,7 @@ from jaxsparse.data import PointCloud, read, write
 NAMES = ("red", "green", "blue", "intensity", "gps_time", "curvature")
 XYZ = [[770500.25, 6277500.01, 20.5], [770549.99, 6277500.1, -3.0]]
 FEATURES = [[255, 0, 7, 711, 306235147.123456, 0.1], [1, 2, 3, 65535, 0, np.nan]]
-SURVEY = PointCloud(XYZ, FEATURES, [2, 64], NAMES)
+SURVEY = PointCloud(XYZ, FEATURES, [2, 64], feature_names=NAMES)
 CLOUDS = [".ply", ".pcd", ".CSV", ".txt", ".xyz", ".las", ".laz"]
 
 
@@ -54,7 +54,7 @@ def test_las_keeps_what_its_own_dimensions_cannot(tmp_path, rng):
         np.c_[rng.random(50), np.full(50, 16), np.ones(50)],
     )
     names = "intensity", "return_number", "number_of_returns"
-    write(tmp_path / "a.las", PointCloud(xyz, features, 3, names))
+    write(tmp_path / "a.las", PointCloud(xyz, features, 3, feature_names=names))
     back = read(tmp_path / "a.las")
     np.testing.assert_allclose(back.xyz, xyz, rtol=0, atol=5.1e-7)
     stored = "intensity_value", "return_number_value", "number_of_returns"
@@ -81,10 +81,10 @@ def test_missing_points_and_unnamed_features_are_kept(tmp_path, suffix):
         (".ply", PointCloud(XYZ, [1, 2**53 + 1]), "feature_0 has a value that float64 cannot"),
         (".laz", PointCloud([[np.nan, 0, 0]]), r"\.finite\(\)"),
         (".las", PointCloud([[0, 0, 0], [1e9, 0, 0]]), "units wide"),
-        (".csv", PointCloud(XYZ, [1, 2], None, ["=SUM(A1)"]), "ASCII letters"),
-        (".ply", PointCloud(XYZ, [1, 2], None, ["a\nend_header"]), "ASCII letters"),
-        (".txt", PointCloud(XYZ, [1, 2], None, ["X"]), "read back as 'x'"),
-        (".pcd", PointCloud(XYZ, [1, 2], None, ["rgb"]), "packed colour"),
+        (".csv", PointCloud(XYZ, [1, 2], None, feature_names=["=SUM(A1)"]), "ASCII letters"),
+        (".ply", PointCloud(XYZ, [1, 2], None, feature_names=["a\nend_header"]), "ASCII letters"),
+        (".txt", PointCloud(XYZ, [1, 2], None, feature_names=["X"]), "read back as 'x'"),
+        (".pcd", PointCloud(XYZ, [1, 2], None, feature_names=["rgb"]), "packed colour"),
         (".obj", SURVEY, "must end in"),
     ],
 )
