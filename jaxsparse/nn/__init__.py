@@ -1,5 +1,7 @@
 """Flax NNX layers for sparse tensors and point fields."""
 
+import typing
+
 from jaxsparse.nn.activation import relu
 from jaxsparse.nn.batch_norm import BatchNorm, SyncBatchNorm, convert_sync_batchnorm
 from jaxsparse.nn.conv import Conv, ConvTranspose
@@ -20,3 +22,17 @@ __all__ = [
     "convert_sync_batchnorm",
     "relu",
 ]
+
+_INSTEAD = {
+    "BatchNorm1d": "nn.BatchNorm",
+    "Conv3d": "nn.Conv",
+    "Module": "flax.nnx.Module",
+    "ReLU": "the function nn.relu",
+    "Sequential": "flax.nnx.Sequential",
+}
+
+if not typing.TYPE_CHECKING:  # A type checker would take any name for one that exists.
+
+    def __getattr__(name: str) -> typing.NoReturn:
+        advice = f". Use {_INSTEAD[name]}." if name in _INSTEAD else ""
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}{advice}")

@@ -16,6 +16,7 @@ from jaxsparse.nn.parameters import scale_and_bias
 from jaxsparse.ops.norm import bound_axis, masked_rows, normalize, statistics
 from jaxsparse.tensor import Fault, Tensor
 from jaxsparse.tensor.arguments import as_array
+from jaxsparse.tensor.hints import explains_calls
 
 Model = TypeVar("Model")
 
@@ -25,11 +26,17 @@ class BatchNorm(nnx.BatchNorm):
 
     With `axis_name`, the statistics inside `shard_map` are exactly those of all devices' rows
     together, however unevenly they are spread. That takes one collective forward and one backward.
-    Outside `shard_map`, and in `eval()`, nothing is shared.
+    Keep `check_vma` on, or parameters' gradients lack their sum over devices. Outside `shard_map`,
+    and in `eval()`, nothing is shared.
+
+    `momentum` is the share that the running statistics keep, so PyTorch's 0.1 is 0.9 here. At
+    Flax's default of 0.99 they take a few hundred steps to become fit for `eval()`.
 
     A batch with no live row, or with a fault, leaves the running statistics alone. The variance is
     always computed stably, whatever `use_fast_variance` says.
     """
+
+    __init__ = explains_calls()(nnx.BatchNorm.__init__)
 
     def __call__(
         self,

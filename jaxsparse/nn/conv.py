@@ -17,6 +17,7 @@ from jaxsparse.ops.windows import Target, kernel_shape, make_window
 from jaxsparse.tensor import SparseTensor
 from jaxsparse.tensor.arguments import PerAxis, static_int
 from jaxsparse.tensor.base import require_tensor
+from jaxsparse.tensor.hints import explains_calls
 
 _LECUN_NORMAL = nnx.initializers.lecun_normal()
 
@@ -24,6 +25,7 @@ _LECUN_NORMAL = nnx.initializers.lecun_normal()
 class _Convolution(nnx.Module):
     _operation: Callable[..., SparseTensor]
 
+    @explains_calls("Arguments after strides go by name.")
     def __init__(
         self,
         in_features: int,
@@ -77,6 +79,7 @@ class _Convolution(nnx.Module):
             else nnx.data(None)
         )
 
+    @explains_calls("Options go by name: layer(x, onto=skip).")
     def __call__(
         self,
         x: SparseTensor,
@@ -87,9 +90,7 @@ class _Convolution(nnx.Module):
         capacity: int | None = None,
     ) -> SparseTensor:
         """Maps features [N, Cin] to [M, Cout]. The options choose the voxels, as in `js.conv`."""
-        require_tensor(
-            x, SparseTensor, type(self).__name__, " js.voxelize turns points into voxels."
-        )
+        require_tensor(x, SparseTensor, type(self).__name__)
         operation = functools.partial(
             self._operation,
             strides=self.strides,

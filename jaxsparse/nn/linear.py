@@ -9,10 +9,13 @@ from flax import nnx
 from jaxsparse.nn.parameters import apply_with_bias
 from jaxsparse.ops.conv import linear
 from jaxsparse.tensor import Tensor
+from jaxsparse.tensor.hints import explains_calls
 
 
 class Linear(nnx.Linear):
     """`nnx.Linear` that also takes a `SparseTensor` or a `TensorField`, row by row."""
+
+    __init__ = explains_calls()(nnx.Linear.__init__)
 
     def __call__(self, inputs: Any, out_sharding: Any = None) -> Any:
         """Maps features [N, Cin] to [N, Cout], or an array [..., Cin] to [..., Cout]."""

@@ -15,8 +15,10 @@ from jaxsparse.ops.windows import Output, Target, make_window, output_grid
 from jaxsparse.tensor import Fault, SparseTensor, Tensor
 from jaxsparse.tensor.arguments import PerAxis, as_array, as_float, static_int
 from jaxsparse.tensor.base import T, require_tensor
+from jaxsparse.tensor.hints import explains_calls
 
 
+@explains_calls()
 def conv(
     x: SparseTensor,
     kernel: Any,
@@ -59,6 +61,7 @@ def conv(
     return _apply(x, kernel, window, output, precision, transposed=False)
 
 
+@explains_calls()
 def conv_transpose(
     x: SparseTensor,
     kernel: Any,
@@ -91,23 +94,35 @@ def linear(x: T, kernel: jax.Array, precision: PrecisionLike = None) -> T:
 
 
 def _checked_kernel(x: SparseTensor, kernel: Any, groups: int, what: str) -> jax.Array:
-    require_tensor(x, SparseTensor, what, " js.voxelize turns points into voxels.")
+    require_tensor(x, SparseTensor, what)
     kernel = as_array(kernel, "kernel")
     if kernel.ndim != x.grid.ndim + 2:
         raise SparseError(
             f"{what}: the kernel must be (*window, Cin, Cout) and has shape {kernel.shape}, but "
-            f"coords of shape {x.coords.shape} are {x.grid.ndim}-D. Their first column must be the "
-            "batch index."
+            f"coords of shape {x.coords.shape} are {x.grid.ndim}-D. {_axes_advice(x, kernel)}"
         )
     _require_channels(x, kernel, static_int(groups, "feature_group_count", 1), what)
     return kernel
+
+
+def _axes_advice(x: SparseTensor, kernel: jax.Array) -> str:
+    window = f"For {x.grid.ndim}-D data, use a window such as kernel_size={(3,) * x.grid.ndim}."
+    if kernel.ndim > x.grid.ndim + 2:
+        return f"Their first column must be the batch index. {window}"
+    if kernel.ndim <= 3:
+        return (
+            f"{window} js.interop.minkowski_kernel and torchsparse_kernel convert those libraries' "
+            "kernels."
+        )
+    return f"Coords have one batch column, and a TensorField's positions have none. {window}"
 
 
 def _require_channels(x: Tensor[Any], kernel: jax.Array, groups: int, what: str) -> None:
     if kernel.shape[-2] * groups != x.feats.shape[1]:
         raise SparseError(
             f"{what}: the kernel of shape {kernel.shape} takes {kernel.shape[-2] * groups} "
-            f"channels, but the input has {x.feats.shape[1]}"
+            f"channels, but the input has {x.feats.shape[1]}. Make the layer with "
+            f"in_features={x.feats.shape[1]}, or check the layer before it."
         )
     if kernel.shape[-1] % groups:
         raise SparseError(f"{what}: {kernel.shape[-1]} outputs do not split into {groups} groups")

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxsparse.errors import SparseError
 from jaxsparse.kernels.gather_scatter import gather, scatter
 from jaxsparse.kernels.kernel_map import Window, kernel_map, rows_at
 from jaxsparse.kernels.primitive import accumulator
@@ -16,9 +17,11 @@ from jaxsparse.tensor import Grid, SparseTensor, TensorField
 from jaxsparse.tensor.arguments import PerAxis, as_float, one_of, per_axis
 from jaxsparse.tensor.base import require_tensor
 from jaxsparse.tensor.grid import coarsen, covering_grid, grown_grid
+from jaxsparse.tensor.hints import CELLS, explains_calls
 from jaxsparse.tensor.layout import Stride, require_same_space
 
 
+@explains_calls()
 def voxelize(
     points: TensorField,
     stride: PerAxis | None = None,
@@ -42,12 +45,14 @@ def voxelize(
     """
     layout = require_tensor(points, TensorField, "voxelize")._layout
     one_of(reduce, "reduce", ("mean", "sum", "max", "first"))
+    if isinstance(stride, float):
+        raise SparseError(f"stride must be an int, a number of cells, not {stride}. {CELLS}")
     asked = None if stride is None else per_axis(stride, layout.ndim, "stride")
     if onto is None:
         asked = asked or (1,) * layout.ndim
         grid, index = covering_grid(_cells(points, asked), asked, layout, capacity)
     else:
-        grid = chosen_grid(onto, layout, asked, capacity)
+        grid = chosen_grid(onto, layout, asked, capacity, "Leave out stride=.")
         index = _rows_of(points, grid)
     return SparseTensor._on_masked(reduce_rows(points.feats, index, grid._rows, reduce), grid)
 
@@ -84,8 +89,9 @@ def devoxelize(
     Returns:
       Features [N, C] on the N points.
     """
-    grid = require_tensor(voxels, SparseTensor, "devoxelize's first argument").grid
-    layout = require_tensor(points, TensorField, "devoxelize's second argument")._layout
+    order = " The call is js.devoxelize(voxels, points)."
+    grid = require_tensor(voxels, SparseTensor, "devoxelize's first argument", order).grid
+    layout = require_tensor(points, TensorField, "devoxelize's second argument", order)._layout
     require_same_space(layout, grid, "devoxelize")
     one_of(mode, "mode", ("nearest", "linear"))
     if mode == "nearest":

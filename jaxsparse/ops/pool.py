@@ -14,8 +14,10 @@ from jaxsparse.ops.windows import Output, Target, make_window, output_grid
 from jaxsparse.tensor import SparseTensor, Tensor
 from jaxsparse.tensor.arguments import PerAxis, as_array, as_float, one_of, per_axis
 from jaxsparse.tensor.base import T, mark_fault, require_tensor
+from jaxsparse.tensor.hints import explains_calls
 
 
+@explains_calls()
 def max_pool(
     x: SparseTensor,
     window_shape: PerAxis,
@@ -35,6 +37,7 @@ def max_pool(
     return _pool("max", x, window_shape, strides, padding, Output(onto, expand, bounds, capacity))
 
 
+@explains_calls()
 def avg_pool(
     x: SparseTensor,
     window_shape: PerAxis,
@@ -50,6 +53,7 @@ def avg_pool(
     return _pool("avg", x, window_shape, strides, padding, Output(onto, expand, bounds, capacity))
 
 
+@explains_calls()
 def sum_pool(
     x: SparseTensor,
     window_shape: PerAxis,
@@ -65,6 +69,7 @@ def sum_pool(
     return _pool("sum", x, window_shape, strides, padding, Output(onto, expand, bounds, capacity))
 
 
+@explains_calls()
 def unpool(
     x: SparseTensor,
     window_shape: PerAxis,
@@ -118,7 +123,7 @@ def _pool(
     transposed: bool = False,
 ) -> SparseTensor:
     name = "unpool" if transposed else f"{kind}_pool"
-    require_tensor(x, SparseTensor, name, " js.voxelize turns points into voxels.")
+    require_tensor(x, SparseTensor, name)
     window = make_window(per_axis(shape, x.grid.ndim, "window_shape"), strides, 1, padding)
     grid = output_grid(x.grid, window, transposed, output)
     feats = _reduce_windows(as_float(x.feats), x.coords, grid.coords, window, kind, transposed)

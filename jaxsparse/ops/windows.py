@@ -55,12 +55,16 @@ def make_window(
     return window
 
 
-def chosen_grid(onto: Any, source: Layout, stride: Stride | None, capacity: int | None) -> Grid:
-    """Returns the grid that `onto=` names, with the source's fault."""
+def chosen_grid(
+    onto: Any, source: Layout, stride: Stride | None, capacity: int | None, advice: str
+) -> Grid:
+    """Returns the grid that `onto=` names, with the source's fault. `advice` is on strides."""
     grid = onto if isinstance(onto, Grid) else require_tensor(onto, SparseTensor, "onto").grid
     require_same_space(source, grid, "onto")
     if stride not in (None, grid.stride):
-        raise SparseError(f"the result has stride {stride}, but onto has stride {grid.stride}")
+        raise SparseError(
+            f"the result has stride {stride}, but onto has stride {grid.stride}. {advice}"
+        )
     return _with_capacity(grid.with_fault(source.fault), capacity)
 
 
@@ -78,7 +82,11 @@ def output_grid(grid: Grid, window: Window, transposed: bool, output: Output) ->
         bound = None if box is None else grid.batch_size * math.prod(box)
         return grown_grid(cells, stride, grid, capacity, bound)[0]
     if onto is not None:
-        return chosen_grid(onto, grid, stride, capacity)
+        advice = (
+            f"The input has stride {grid.stride}, and strides are {window.strides}: a convolution "
+            "or pool multiplies by them, and a transposition divides. Change strides=, or onto=."
+        )
+        return chosen_grid(onto, grid, stride, capacity, advice)
     if stride == grid.stride:
         return _with_capacity(grid, capacity)
     if transposed:

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Iterable
-from typing import Any, Generic, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NoReturn, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +10,8 @@ import numpy as np
 
 from jaxsparse.errors import SparseError
 from jaxsparse.tensor.arguments import as_array
-from jaxsparse.tensor.fault import Fault, check
+from jaxsparse.tensor.fault import Fault, check, require_whole
+from jaxsparse.tensor.hints import ATTRIBUTES, explains_calls
 from jaxsparse.tensor.layout import Capacities, L, Layout
 from jaxsparse.tensor.printing import describe
 
@@ -31,10 +32,13 @@ class Tensor(Generic[L]):
 
     def __init__(self, feats: Any, layout: L) -> None:
         feats = as_array(feats, "feats")
+        if layout._places.ndim != 2:
+            raise SparseError("this grid has a leading shard axis. Drop it with js.squeeze_shard.")
         if feats.ndim != 2 or len(feats) != layout._rows:
             raise SparseError(
                 f"feats must be [{layout._rows}, C], one row for each of the {layout._rows} voxels "
-                f"or points; got shape {feats.shape}"
+                f"or points; got shape {feats.shape}."
+                + (" For one channel, pass feats[:, None]." if feats.ndim == 1 else "")
             )
         self._set(_clean(feats, layout.mask, layout.fault), layout)
 
@@ -117,6 +121,9 @@ class Tensor(Generic[L]):
 
         Padding is gone and rows keep their order. With a shard axis, shard 0's samples come first.
         """
+        if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(self)):
+            raise SparseError("unbatch runs on the host. Inside a trace, use js.to_padded.")
+        require_whole(self.fault)
         check(self)
         arrays = [np.asarray(a) for a in (self.batch, self.feats, self._layout._places)]
         shards = zip(*arrays, strict=True) if arrays[0].ndim > 1 else [arrays]
@@ -139,12 +146,16 @@ class Tensor(Generic[L]):
         try:
             jnp.broadcast_shapes(self.feats.shape, other.shape)
         except ValueError:
+            per_sample = other.ndim == 2 and len(other) == self.batch_size != len(self.feats)
             raise SparseError(
-                f"{what}: features of shapes {self.feats.shape} and {other.shape} do not broadcast"
+                f"{what}: features of shapes {self.feats.shape} and {other.shape} do not broadcast."
+                + (" For one row a sample, use js.broadcast(a, x)." if per_sample else "")
             ) from None
         feats = self.feats
-        if function is operator.mul:  # Each factor's padding would reach the other's gradient.
-            feats, other = (jnp.where(layout.mask[:, None], x, 0) for x in (feats, other))
+        if function in (operator.mul, operator.truediv):
+            # Each side's padding would reach the other's gradient.
+            live, filler = layout.mask[:, None], int(function is operator.truediv)
+            feats, other = jnp.where(live, feats, 0), jnp.where(live, other, filler)
         return self._on(function(feats, other), layout)
 
     def __add__(self, other: Any) -> Self:
@@ -159,6 +170,9 @@ class Tensor(Generic[L]):
     def __mul__(self, other: Any) -> Self:
         return self._combine(other, operator.mul, "*")
 
+    def __truediv__(self, other: Any) -> Self:
+        return self._combine(other, operator.truediv, "/")
+
     def __neg__(self) -> Self:
         return self.replace(feats=-self.feats)
 
@@ -167,6 +181,17 @@ class Tensor(Generic[L]):
 
     def __setattr__(self, name: str, value: Any) -> None:
         raise AttributeError(f"a {type(self).__name__} is immutable: use .replace(feats=...)")
+
+    if not TYPE_CHECKING:  # A type checker would take any name for one that exists.
+
+        def __getattr__(self, name: str) -> Any:
+            if name in ATTRIBUTES and not hasattr(type(self), name):
+                kind = type(self).__name__
+                raise AttributeError(f"a {kind} has no .{name}. Use {ATTRIBUTES[name]}.")
+            return object.__getattribute__(self, name)
+
+    def __array__(self, *_: Any, **__: Any) -> NoReturn:
+        raise TypeError(f"a {type(self).__name__} is no array. Use {ATTRIBUTES['shape']}.")
 
     def __reduce__(self) -> tuple[Any, ...]:
         return self._unchecked, (self.feats, self._layout)
@@ -188,6 +213,7 @@ def _flatten(x: Tensor[Any]) -> tuple[Any, None]:
     return ((key("feats"), x.feats), (key("_layout"), x._layout)), None
 
 
+@explains_calls("It joins the channels of a list: js.cat([x, y]).")
 def cat(tensors: Iterable[T]) -> T:
     """Joins features [N, C1], [N, C2], ... into [N, C1 + C2 + ...].
 
@@ -200,12 +226,13 @@ def cat(tensors: Iterable[T]) -> T:
 
 
 def require_unstacked(x: T) -> T:
-    """Raises for a tensor that still has its leading shard axis."""
+    """Raises for a tensor that still has its leading shard axis, or was sharded without one."""
     if x.feats.ndim != 2:
         raise SparseError(
             f"this {type(x).__name__} has features of shape {x.feats.shape}, with a leading shard "
             "axis. Use it inside jax.shard_map, after js.squeeze_shard."
         )
+    require_whole(x.fault)
     return x
 
 
@@ -213,8 +240,22 @@ def require_tensor(x: Any, kind: type[T], what: str, advice: str = "") -> T:
     """Returns x if it is a tensor of this kind with no shard axis, and raises otherwise."""
     if not isinstance(x, kind):
         name = "SparseTensor or TensorField" if kind is Tensor else kind.__name__
-        raise SparseError(f"{what} needs a {name}, not a {type(x).__name__}.{advice}")
+        found = "an array" if isinstance(x, jax.Array | np.ndarray) else f"a {type(x).__name__}"
+        advice = advice or _how_to_convert(x, kind)
+        raise SparseError(f"{what} needs a {name}, not {found}.{advice}")
     return require_unstacked(x)
+
+
+def _how_to_convert(x: Any, kind: type) -> str:
+    if isinstance(x, Tensor):
+        if kind.__name__ == "SparseTensor":
+            return " js.voxelize turns points into voxels."
+        return " js.devoxelize(voxels, points) reads voxels at points."
+    if isinstance(getattr(x, "points", None), Tensor):
+        return " Pass its .points."
+    if isinstance(x, jax.Array | np.ndarray):
+        return " x.replace(feats=array) puts an array in the rows of a tensor x."
+    return ""
 
 
 def _common_layout(tensors: list[Any], what: str) -> Any:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import enum
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
 import jax
@@ -25,9 +25,13 @@ class Cause(enum.IntFlag):
     BATCH_INDEX = enum.auto()
 
 
+HOW_TO_ALIGN = (
+    "Give onto=other to the operation that makes one of them, or add different voxel sets with "
+    "js.union."
+)
 _MESSAGES = {
     Cause.BATCH_INDEX: "a batch index is out of range: it must be below batch_size, or -1 for "
-    "padding.",
+    "padding. In coords it is the first column: (batch, x, y, z).",
     Cause.NOT_FINITE: "a position is not finite. Drop such points (PointCloud.finite), or give "
     "them batch index -1.",
     Cause.OUT_OF_RANGE: "a coordinate is out of range: cells must lie within 2^30 of zero, and "
@@ -35,7 +39,7 @@ _MESSAGES = {
     Cause.DUPLICATE: "duplicate coordinates: two rows of one sample are the same voxel. Merge them "
     "with js.voxelize or js.data.quantize.",
     Cause.MISMATCH: "the tensors have different voxels or points: +, * and cat need the same one "
-    "in each row. Put one on the other's voxels with onto=.",
+    f"in each row. {HOW_TO_ALIGN}",
 }
 
 _CAUSES, _NEEDED, _STRIDE, _SIZE = 0, 1, 2, 6
@@ -84,11 +88,34 @@ def overflow_fault(needed: jax.Array, capacity: int, stride: tuple[int, ...]) ->
     return Fault(jnp.where(needed > capacity, jnp.asarray(state).at[_NEEDED].set(needed), 0))
 
 
-def raise_if_known(fault: Fault) -> Fault:
-    """Raises now if the value is at hand; inside a trace, returns the fault to be carried."""
-    if not isinstance(fault._state, jax.core.Tracer):
+def raise_if_known(fault: Fault, details: Callable[[], str] | None = None) -> Fault:
+    """Raises now if the value is at hand; inside a trace, returns the fault to be carried.
+
+    `details` finds the offending values, for the end of the message.
+    """
+    if isinstance(fault._state, jax.core.Tracer):
+        return fault
+    try:
         check(fault)
+    except SparseError as error:
+        if details is None:
+            raise
+        raise SparseError(f"{error} {details()}".rstrip()) from None
     return fault
+
+
+def require_whole(fault: Fault) -> None:
+    """Raises if `shard_map` has cut or joined a tensor's own axes, which shows in its fault."""
+    if fault._state.shape[-1] > _SIZE:
+        raise SparseError(
+            "this tensor is several devices' results run together, so their samples have merged. "
+            "Return js.expand_shard(y) from jax.shard_map."
+        )
+    if fault._state.shape[-1] < _SIZE:
+        raise SparseError(
+            "this tensor was split over devices without a shard axis. Collate with shards= the "
+            "number of devices, and call js.squeeze_shard inside jax.shard_map."
+        )
 
 
 def fault_note(fault: Any) -> str:

@@ -12,7 +12,8 @@ from jaxsparse.kernels.kernel_map import MAX_COORD
 from jaxsparse.tensor.arguments import as_array, as_int32, batch_size_for
 from jaxsparse.tensor.base import Tensor
 from jaxsparse.tensor.fault import Cause, Fault, fault_when, raise_if_known
-from jaxsparse.tensor.layout import Layout, bad_batch_index, next_generation
+from jaxsparse.tensor.hints import explains_calls
+from jaxsparse.tensor.layout import Layout, bad_batch_index, batch_details, next_generation
 from jaxsparse.tensor.printing import describe
 
 # `collate` moves each cloud by a multiple of this many cells, which no usual stride splits.
@@ -58,6 +59,7 @@ class TensorField(Tensor[Points]):
 
     __slots__ = ()
 
+    @explains_calls("It takes features [N, C], positions [N, D] and batch indices [N].")
     def __init__(
         self, feats: Any, positions: Any, batch: Any, batch_size: int | None = None
     ) -> None:
@@ -91,7 +93,8 @@ def _checked_points(positions: Any, batch: Any, batch_size: int | None) -> Point
         )
     positions = positions.astype(jnp.promote_types(positions.dtype, jnp.float32))
     batch_size = batch_size_for(batch_size, batch)
-    fault = raise_if_known(_inspect(jax.lax.stop_gradient(positions), batch, batch_size))
+    fault = _inspect(jax.lax.stop_gradient(positions), batch, batch_size)
+    raise_if_known(fault, lambda: batch_details(batch, batch_size))
     return Points(positions=positions, batch_index=batch, batch_size=batch_size, fault=fault)
 
 

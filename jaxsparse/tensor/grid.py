@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import warnings
 from typing import Any, Self
 
 import jax
@@ -14,8 +15,17 @@ from jaxsparse.kernels.kernel_map import MAX_COORD
 from jaxsparse.kernels.unique import unique
 from jaxsparse.tensor.arguments import PerAxis, as_int32, batch_size_for, per_axis, static_int
 from jaxsparse.tensor.fault import Cause, Fault, fault_when, overflow_fault, raise_if_known
-from jaxsparse.tensor.layout import STATIC, Layout, Stride, bad_batch_index, next_generation
+from jaxsparse.tensor.layout import (
+    STATIC,
+    Layout,
+    Stride,
+    bad_batch_index,
+    batch_details,
+    next_generation,
+)
 from jaxsparse.tensor.printing import describe
+
+_FEW_SAMPLES = 4  # So few say nothing about which column is the batch index.
 
 
 @jax.tree_util.register_dataclass
@@ -42,7 +52,7 @@ class Grid(Layout):
         cls, coords: Any, *, batch_size: int | None = None, stride: PerAxis = 1
     ) -> Self:
         """Checks int `coords` [N, 1+D] and returns their grid. The rest is as in `SparseTensor`."""
-        advice = " For points, use js.TensorField and js.voxelize."
+        advice = " They follow the features. For points, use js.TensorField and js.voxelize."
         coords = as_int32(coords, "coords", advice)
         if coords.ndim != 2 or not 2 <= coords.shape[1] <= 5:
             raise SparseError(
@@ -50,9 +60,15 @@ class Grid(Layout):
                 f"got shape {coords.shape}"
             )
         stride = per_axis(stride, coords.shape[1] - 1, "stride")
-        batch_size = batch_size_for(batch_size, coords[:, 0])
-        fault = raise_if_known(_inspect(coords, batch_size))
-        return cls(coords=coords, stride=stride, batch_size=batch_size, fault=fault)
+        samples = batch_size_for(batch_size, coords[:, 0])
+        fault = raise_if_known(_inspect(coords, samples), lambda: _offenders(coords, samples))
+        if batch_size is None and _lacks_batch_column(np.asarray(coords), samples):
+            warnings.warn(
+                f"the first column of coords implies {samples} samples, but looks like a spatial "
+                "axis. The order is (batch, x, y, z). If that is so here, pass batch_size.",
+                stacklevel=2,
+            )
+        return cls(coords=coords, stride=stride, batch_size=samples, fault=fault)
 
     @property
     def ndim(self) -> int:
@@ -77,7 +93,10 @@ class Grid(Layout):
 
     def _joined(self, other: Self, what: str) -> Self:
         if self.ndim == other.ndim and self.stride != other.stride:
-            raise SparseError(f"{what}: strides {self.stride} and {other.stride} differ")
+            raise SparseError(
+                f"{what}: strides {self.stride} and {other.stride} differ. Bring the coarser one "
+                "onto the finer with nn.ConvTranspose or js.unpool, and onto=."
+            )
         return super()._joined(other, what)
 
     def _details(self) -> str:
@@ -138,6 +157,23 @@ def first_rows(chosen: jax.Array, capacity: int, stride: Stride) -> tuple[jax.Ar
         jnp.full(capacity, -1, jnp.int32), place, jnp.arange(len(chosen), dtype=jnp.int32)
     )
     return rows, raise_if_known(overflow_fault(chosen.sum(dtype=jnp.int32), capacity, stride))
+
+
+def _offenders(coords: Any, batch_size: int) -> str:
+    """Names, on the host, the batch indices that are out of range or a voxel that repeats."""
+    coords = np.asarray(coords)
+    voxels, counts = np.unique(coords[coords[:, 0] >= 0], axis=0, return_counts=True)
+    repeated = [f"One that repeats is {voxel.tolist()}." for voxel in voxels[counts > 1][:1]]
+    return " ".join([batch_details(coords[:, 0], batch_size), *repeated]).strip()
+
+
+def _lacks_batch_column(coords: np.ndarray, samples: int) -> bool:
+    """Says whether nearly all samples are empty, or the last column runs as batch indices do."""
+    first, last = coords[coords[:, 0] >= 0][:, [0, -1]].T
+    if samples <= _FEW_SAMPLES:
+        return False
+    last_fits = last[0] == 0 and last[-1] < samples - 1 and np.isin(np.diff(last), (0, 1)).all()
+    return bool(4 * len(np.unique(first)) < samples or (last_fits and (np.diff(first) < 0).any()))
 
 
 def _out_of_range(coords: jax.Array) -> jax.Array:

@@ -10,7 +10,14 @@ import jax.numpy as jnp
 
 from jaxsparse.errors import SparseError
 from jaxsparse.tensor.arguments import per_axis, static_int
-from jaxsparse.tensor.fault import Cause, Fault, fault_note, fault_when, raise_if_known
+from jaxsparse.tensor.fault import (
+    HOW_TO_ALIGN,
+    Cause,
+    Fault,
+    fault_note,
+    fault_when,
+    raise_if_known,
+)
 from jaxsparse.tensor.reservation import Reservation, Stride
 
 Capacities = Mapping[int, int] | Mapping[Stride, int] | Mapping[int | Stride, int]
@@ -66,6 +73,8 @@ class Layout(abc.ABC):
 
     def with_capacities(self, capacities: Capacities, *later: Capacities) -> Self:
         """Returns a copy that reserves `{stride: rows}`, and keeps its rows at other strides."""
+        if not all(isinstance(generation, Mapping) for generation in (capacities, *later)):
+            raise SparseError("with_capacities takes the rows of each stride, such as {2: 4096}")
         given = [
             {
                 per_axis(stride, self.ndim, "a stride"): static_int(rows, "a capacity")
@@ -85,7 +94,7 @@ class Layout(abc.ABC):
         if self._rows != other._rows:
             raise SparseError(
                 f"{what} needs the same voxel or point in each row, but one side has {self._rows} "
-                f"rows and the other {other._rows}. Put one on the other's voxels with onto=."
+                f"rows and the other {other._rows}. {HOW_TO_ALIGN}"
             )
         layout = self.with_fault(other.fault)
         if self._shares_rows_with(other):
@@ -125,6 +134,13 @@ def _mismatch(batch: Any, places: Any, other_batch: Any, other_places: Any) -> F
 
 def bad_batch_index(batch: jax.Array, batch_size: int) -> jax.Array:
     return (batch < -1) | (batch >= batch_size)
+
+
+def batch_details(batch: Any, batch_size: int) -> str:
+    """Describes batch indices on the host, if some are out of range."""
+    if not bad_batch_index(batch, batch_size).any():
+        return ""
+    return f"Here they run from {batch.min()} to {batch.max()}, and batch_size is {batch_size}."
 
 
 def layouts_in(tree: Any) -> list[Layout]:

@@ -9,6 +9,7 @@ from jaxsparse.tensor.arguments import PerAxis, per_axis
 from jaxsparse.tensor.base import Tensor, require_unstacked
 from jaxsparse.tensor.dense import from_dense, to_dense
 from jaxsparse.tensor.grid import Grid
+from jaxsparse.tensor.hints import explains_calls
 
 
 class SparseTensor(Tensor[Grid]):
@@ -24,6 +25,7 @@ class SparseTensor(Tensor[Grid]):
 
     __slots__ = ()
 
+    @explains_calls()
     def __init__(
         self, feats: Any, coords: Any, batch_size: int | None = None, stride: PerAxis | None = None
     ) -> None:

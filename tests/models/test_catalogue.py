@@ -34,6 +34,12 @@ def test_a_network_is_built_again_from_json(make):
     assert next(shapes) == next(shapes)
 
 
+def test_a_record_holds_the_defaults_too():
+    model = abstract(lambda rngs: js.models.MinkUNet34C(3, 2, rngs=rngs))
+    arguments = catalogue.describe(model)["arguments"]
+    assert arguments == {"in_features": 3, "num_classes": 2, "width": 1.0, "dtype": None}
+
+
 def test_a_changed_network_is_not_taken_for_the_original():
     class MinkUNet14(js.models.MinkUNet14):
         pass

@@ -53,6 +53,13 @@ def test_arithmetic_keeps_padding_zero():
     assert (x.map(lambda f: f.astype(jnp.bfloat16)) * 2.0).feats.dtype == jnp.bfloat16
 
 
+def test_division_keeps_padding_from_results_and_gradients():
+    x = js.SparseTensor(FEATS, COORDS)
+    assert (x / 2).feats.ravel().tolist() == [0.5, 0, 1, 2]
+    grad = jax.grad(lambda feats: (x / x.replace(feats=feats)).feats.sum())(FEATS)
+    assert grad.ravel().tolist() == [-1, 0, -0.5, -0.25]
+
+
 @pytest.mark.parametrize("batch", [[0, -1, 0], [-1, -1, -1]])
 def test_map_hides_padding_from_the_gradient(batch):
     def loss(feats, scale):
