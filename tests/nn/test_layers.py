@@ -121,7 +121,7 @@ def test_bad_arguments(rng):
         (lambda: nn.Conv(3, 2, 3, padding="VALID", rngs=rngs), "padding"),
         (lambda: nn.Conv(3, 2, 3, feature_group_count=2, rngs=rngs), "2 groups"),
         (lambda: nn.Linear(4, 2, rngs=rngs)(random_field(rng)), "takes 4 channels"),
-        (lambda: nn.BatchNorm(1, rngs=rngs)(random_field(rng)), "has 1 channels"),
+        (lambda: nn.BatchNorm(1, rngs=rngs)(random_field(rng)), "takes 1 channels"),
         (lambda: nn.BatchNorm(3, rngs=rngs)(random_field(rng), mask=True), "own mask"),
     ]:
         with pytest.raises(js.SparseError, match=message):
