@@ -1,6 +1,7 @@
 """From point clouds to one padded batch."""
 
 import dataclasses
+import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -17,6 +18,7 @@ from jaxsparse.tensor.field import BLOCK, Points
 from jaxsparse.tensor.printing import describe
 
 _MAX_POSITION = 2**24  # float32 tells cells apart up to here.
+_TELLING_POINTS = 100  # Fewer say nothing of the voxel size.
 _SMALLEST = np.finfo(np.float32).smallest_normal
 
 
@@ -27,7 +29,8 @@ class Batch:
 
     Attributes:
       points: the clouds' points in order, then padding, with capacities for strides 1 to 128.
-      labels: int32 [N], or [batch] if each cloud has one; -1 on padding. None if no cloud has any.
+      labels: int32 [N], in the rows of `points` and not of their voxels; or [batch] if each cloud
+        has one. -1 on padding. None if no cloud has any.
       origin: int32 [batch, 3], in blocks of 1,024 cells. A point of sample b lies at
         `(position + 1024 * origin[b]) * voxel_size`.
     """
@@ -72,7 +75,9 @@ def collate(
     """
     if isinstance(clouds, PointCloud):
         raise SparseError("collate takes a list of clouds: collate([cloud])")
-    return assemble([place(cloud, voxel_size) for cloud in clouds], shards, batch_size, plan)
+    placed = [place(cloud, voxel_size) for cloud in clouds]
+    warn_of_scale(placed, voxel_size)
+    return assemble(placed, shards, batch_size, plan)
 
 
 def place(cloud: PointCloud, voxel_size: VoxelSize) -> Placed:
@@ -101,6 +106,18 @@ def place(cloud: PointCloud, voxel_size: VoxelSize) -> Placed:
         cells = cells[distinct_rows(cells)[0]] >> 1
         voxels.append(len(cells))
     return Placed(cloud, positions, origin.astype(np.int32), np.array(voxels))
+
+
+def warn_of_scale(placed: Sequence[Placed], voxel_size: VoxelSize) -> None:
+    """Warns if the clouds seem to have another unit than the voxel size."""
+    counts = [p.voxels for p in placed if len(p.cloud) >= _TELLING_POINTS]
+    if counts and all(voxels[0] == 1 for voxels in counts):
+        problem = "each cloud is a single voxel"
+    elif counts and all(v[STRIDES.index(16)] >= max(0.99 * v[0], _TELLING_POINTS) for v in counts):
+        problem = "next to no voxel has a neighbour"
+    else:
+        return
+    warnings.warn(f"at voxel size {voxel_size}, {problem}. Is it in the unit of xyz?", stacklevel=3)
 
 
 def fullest_shard(placed: Sequence[Placed], per_shard: int) -> list[int]:

@@ -1,23 +1,24 @@
-"""Loading the published networks' state dicts into our models."""
+"""Loading other libraries' state dicts into the published networks, or into ports of one's own."""
 
+import functools
 import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
 from jaxsparse import models
 from jaxsparse.errors import SparseError
+from jaxsparse.interop import ported
 from jaxsparse.interop.files import Source, as_numpy, read_state_dict
+from jaxsparse.interop.filling import Slot, fill
 from jaxsparse.interop.kernels import minkowski_kernel, spconv_kernel, torchsparse_kernel
-from jaxsparse.messages import some
 from jaxsparse.models.indoor import IndoorUNet
 
 # Substitutions that turn the path of one of our variables into their key, applied in order.
 Rules = Sequence[tuple[str, str | Callable[[Any], str]]]
-Converter = Callable[[Any, tuple[int, ...]], np.ndarray]
+Converter = Callable[..., np.ndarray]  # Of a stored kernel and its `kernel_size`.
 
 _NORM: Rules = [(r"\.scale$", ".weight"), (r"\.(mean|var)$", r".running_\1")]
 _SPVNAS: Rules = [
@@ -83,10 +84,12 @@ _OPENPCDET: Rules = [
 
 
 def load_torchsparse(model: nnx.Module, state_dict: Source) -> None:
-    """Loads the weights of spvnas's `SPVCNN` or `MinkUNet` into ours, in place.
+    """Loads TorchSparse weights into a model, in place.
 
     Args:
-      model: of the same width and numbers of inputs and classes.
+      model: an `SPVCNN` or `MinkUNet` for spvnas's, of the same width and numbers of inputs and
+        classes. Or a module of your own whose layers have the attribute names that they had
+        there; the key of a `nnx.Sequential`'s layer is its number.
       state_dict: arrays or tensors by name, a checkpoint that holds them, or the path of a
         `.safetensors`, `.pt`, `.pth` or `.npz` file.
 
@@ -94,7 +97,8 @@ def load_torchsparse(model: nnx.Module, state_dict: Source) -> None:
       SparseError: naming the keys that are missing, extra or misshapen. The model is untouched.
     """
     if not isinstance(model, models.SPVCNN | models.MinkUNet):
-        raise _unknown(model, "an SPVCNN or a MinkUNet", "torchsparse")
+        _require_own(model, "an SPVCNN, a MinkUNet", "torchsparse")
+        return _load_ported(model, state_dict, ported.from_torchsparse)
     state = read_state_dict(state_dict)
     if isinstance(model, models.MinkUNet):  # Its checkpoints carry a point branch that never ran.
         state = {k: v for k, v in state.items() if not k.startswith("point_transforms.")}
@@ -104,7 +108,8 @@ def load_torchsparse(model: nnx.Module, state_dict: Source) -> None:
 def load_minkowski(model: nnx.Module, state_dict: Source) -> None:
     """`load_torchsparse` for MinkowskiEngine's `MinkUNet14`, 18 and 34, `FCNN` and `SplatFCNN`.
 
-    It also loads Rigid3DSceneFlow's weights into a `SceneFlow`.
+    It also loads Rigid3DSceneFlow's weights into a `SceneFlow`. In a module of your own, each
+    convolution must have MinkowskiEngine's padding.
     """
     known = {
         IndoorUNet: _MINKOWSKI_UNET,
@@ -113,68 +118,50 @@ def load_minkowski(model: nnx.Module, state_dict: Source) -> None:
     }
     rules = next((rules for kind, rules in known.items() if isinstance(model, kind)), None)
     if rules is None:
-        raise _unknown(model, "a MinkUNet14, 18 or 34, an FCNN or a SceneFlow", "minkowski")
+        _require_own(model, "a MinkUNet14, 18 or 34, an FCNN, a SceneFlow", "minkowski")
+        ported.require_minkowski_padding(model)
+        return _load_ported(model, state_dict, ported.from_minkowski)
     _load(model, read_state_dict(state_dict), rules, minkowski_kernel)
 
 
 def load_spconv(model: nnx.Module, state_dict: Source) -> None:
     """`load_torchsparse` for a `VoxelBackbone`, from OpenPCDet with any version of spconv.
 
-    Of a whole detector's weights, it takes those under `backbone_3d`.
+    Of a whole detector's weights, it takes those under `backbone_3d`. For a module of your own,
+    the weights must have the layout of spconv 2.2 and newer.
     """
     if not isinstance(model, models.VoxelBackbone):
-        raise _unknown(model, "a VoxelBackbone", "spconv")
+        _require_own(model, "a VoxelBackbone", "spconv")
+        return _load_ported(model, state_dict, ported.from_spconv)
     state, prefix = read_state_dict(state_dict), "backbone_3d."
     state = {k.removeprefix(prefix): v for k, v in state.items() if k.startswith(prefix)} or state
     # Only a layer whose channel counts differ shows the layout.
     last = as_numpy(state.get("conv2.0.0.weight")).shape[-2:]
     layout = "SIO" if last == (16, 32) else "SOI" if last == (32, 16) else "OSI"
-    _load(model, state, _OPENPCDET, lambda weight, _: spconv_kernel(weight, layout=layout))
+    _load(model, state, _OPENPCDET, lambda weight, **_: spconv_kernel(weight, layout=layout))
 
 
-def _unknown(model: Any, known: str, library: str) -> SparseError:
-    return SparseError(
-        f"load_{library} takes {known}, not a {type(model).__name__}. For a model of your own, "
-        f"convert each kernel with js.interop.{library}_kernel."
-    )
+def _require_own(model: Any, known: str, library: str) -> None:
+    networks = tuple(getattr(models, name) for name in models.__all__)
+    if isinstance(model, networks) or not isinstance(model, nnx.Module):
+        raise SparseError(
+            f"load_{library} takes {known} or a Flax NNX module of your own, not a "
+            f"{type(model).__name__}. js.interop.{library}_kernel converts a single kernel."
+        )
+
+
+def _load_ported(model: nnx.Module, state_dict: Source, convert: ported.Converter) -> None:
+    state = read_state_dict(state_dict)
+    fill(model, ported.slots_by_path(model, state, convert), state)
 
 
 def _load(model: nnx.Module, state: dict[str, Any], rules: Rules, convert: Converter) -> None:
-    variables = {}
+    slots = {}
     for path, variable in nnx.to_flat_state(nnx.state(model, (nnx.Param, nnx.BatchStat))):
-        key = ".".join(map(str, path))
+        key, window = ".".join(map(str, path)), variable.shape[:-2]
         for pattern, replacement in (*rules, *_NORM):
             key = re.sub(pattern, replacement, key)
-        variables[key] = variable
-
-    values, misshapen = {}, []
-    for key in variables.keys() & state.keys():
-        stored, shape = as_numpy(state[key]), variables[key].shape
-        value = _converted(key, stored, shape, convert)
-        if value is None or value.shape != shape:
-            misshapen.append(f"{key} of shape {stored.shape}")
-        else:
-            values[key] = jnp.asarray(value, variables[key].dtype)
-    extra = [k for k in state.keys() - variables.keys() if not k.endswith("num_batches_tracked")]
-    found = {"missing": variables.keys() - state.keys(), "extra": extra, "misshapen": misshapen}
-    if problems := [
-        f"{len(keys)} {kind}: {some(sorted(keys), 8)}" for kind, keys in found.items() if keys
-    ]:
-        raise SparseError(
-            f"the weights do not fit this {type(model).__name__}. " + ". ".join(problems)
+        slots[key] = Slot(
+            variable, functools.partial(convert, kernel_size=window) if window else None
         )
-    for key, variable in variables.items():
-        variable[...] = values[key]
-
-
-def _converted(
-    key: str, stored: np.ndarray, shape: tuple[int, ...], convert: Converter
-) -> np.ndarray | None:
-    if len(shape) > 2:
-        try:
-            return convert(stored, shape[:-2])
-        except SparseError:
-            return None
-    if len(shape) == 1 and stored.shape == (1, *shape):  # MinkowskiEngine's biases.
-        return stored[0]
-    return stored.T if key.endswith("weight") else stored
+    fill(model, slots, state)

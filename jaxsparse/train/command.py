@@ -95,7 +95,7 @@ class Command(argparse.ArgumentParser):
             use_compilation_cache()
             with plain_warnings():
                 yield flags
-        except (SparseError, BackendError, FloatingPointError) as error:
+        except (SparseError, BackendError, FloatingPointError, OSError) as error:
             print(f"error: {error}", file=sys.stderr)
             _exit(1)
         except KeyboardInterrupt:

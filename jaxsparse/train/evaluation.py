@@ -15,7 +15,7 @@ from jaxsparse.messages import progress_bar
 from jaxsparse.train.loader import Plans, evaluation_batches, naming
 from jaxsparse.train.settings import Settings
 from jaxsparse.train.step import Trainer
-from jaxsparse.train.tasks.base import Report, Results, Sample, Source, Task
+from jaxsparse.train.tasks.base import Report, Results, Sample, Source, Task, require_source
 from jaxsparse.train.tasks.segmentation import default_task
 
 
@@ -23,6 +23,7 @@ def evaluate(
     model: nnx.Module, dataset: Source, voxel_size: float, *, mesh: Mesh, task: Task | None = None
 ) -> Any:
     """Returns the task's scores on every sample. The arguments are those of `fit`."""
+    require_source(dataset)
     trainer = Trainer(model, None, mesh, task or default_task(dataset))
     settings = Settings(steps=1, batch_size=mesh.size, voxel_size=voxel_size)
     return score(trainer, dataset, settings, [], lambda results: None)

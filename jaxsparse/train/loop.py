@@ -3,6 +3,7 @@
 import contextlib
 import os
 import time
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,6 +12,7 @@ from flax import nnx
 from jax.sharding import Mesh
 
 from jaxsparse import processes
+from jaxsparse.data.batching import warn_of_scale
 from jaxsparse.errors import SparseError
 from jaxsparse.messages import progress_bar, say
 from jaxsparse.optional import needed
@@ -25,7 +27,7 @@ from jaxsparse.train.runs.run import Run
 from jaxsparse.train.settings import Settings
 from jaxsparse.train.signals import Signals, Stopped, stop_for
 from jaxsparse.train.step import ResumableTrainer
-from jaxsparse.train.tasks.base import Report, Results, Source, Task
+from jaxsparse.train.tasks.base import Report, Results, Source, Task, require_source
 from jaxsparse.train.tasks.segmentation import default_task
 
 
@@ -69,6 +71,8 @@ def fit(
       tensorboard: also writes the metrics as TensorBoard events.
       notes: whatever else `run.json` should hold.
     """
+    require_source(train_set)
+    require_source(val_set)
     task = task or default_task(train_set)
     if resume and out is None:
         raise SparseError("to resume, name the run's folder: --out RUN, or out=")
@@ -86,7 +90,8 @@ def fit(
         )
     require_shares(settings.batch_size)
     # A validation set that does not fit must not end a long run.
-    processes.on_first(lambda: bool(read_sample(task, val_set, 0, settings, None)))
+    processes.on_first(lambda: _try_sample(task, val_set, settings))
+    _warn_if_unsynced(model, mesh)
 
     trainer = ResumableTrainer(model, optimizer, mesh, task)
     run = Run(trainer, describe(model, task, train_set, settings, mesh.size, notes), save_every)
@@ -96,6 +101,20 @@ def fit(
             return _Loop(run, train_set, val_set, settings).run_saving()
         finally:
             trainer.update_model()
+
+
+def _try_sample(task: Task, dataset: Source, settings: Settings) -> None:
+    warn_of_scale(read_sample(task, dataset, 0, settings, None).placed, settings.voxel_size)
+
+
+def _warn_if_unsynced(model: nnx.Module, mesh: Mesh) -> None:
+    norms = (node for _, node in nnx.iter_graph(model) if isinstance(node, nnx.BatchNorm))
+    if mesh.size > 1 and any(norm.axis_name is None for norm in norms):
+        warnings.warn(
+            "a batch norm takes its statistics from each device alone, so the result depends on "
+            "the number of devices. To share them, call nn.convert_sync_batchnorm(model) first.",
+            stacklevel=3,
+        )
 
 
 class _Loop:

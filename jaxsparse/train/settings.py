@@ -67,4 +67,7 @@ def stored_settings(record: Mapping[str, Any]) -> Settings:
     if isinstance(stored, dict) and stored.keys() <= vars(Augmentation()).keys():
         fields: Any = {k: tuple(v) if isinstance(v, list) else v for k, v in stored.items()}
         augmentation = Augmentation(**fields)
-    return Settings(**{**record, "augmentation": augmentation})
+    try:
+        return Settings(**{**record, "augmentation": augmentation})
+    except TypeError as error:
+        raise SparseError(f"the run's settings are from a newer version: {error}") from None

@@ -71,6 +71,11 @@ class Trainer:
     ) -> None:
         if len(mesh.axis_names) != 1:
             raise SparseError(f"the mesh must have one axis, not {mesh.axis_names}")
+        if optimizer is not None and not hasattr(optimizer, "init"):
+            raise SparseError(
+                "the optimizer must be optax's own, such as optax.adam(1e-3), and not a "
+                f"{type(optimizer).__name__}"
+            )
         self.model, self.mesh, self.task, self._optimizer = model, mesh, task, optimizer
         self._axis = mesh.axis_names[0]
         self._training, self._predicting = self._make_pass(True), self._make_pass(False)

@@ -84,3 +84,26 @@ def test_a_plan_only_grows_and_seldom_changes(rng):
 def test_bad_input(call, message):
     with pytest.raises(js.SparseError, match=message):
         call()
+
+
+@pytest.mark.parametrize(("unit", "message"), [(1e-3, "single voxel"), (1e3, "has a neighbour")])
+def test_a_cloud_in_another_unit_gets_a_warning(rng, unit, message, recwarn):
+    xyz = rng.random((500, 3))
+    collate([PointCloud(xyz)])
+    assert not recwarn
+    with pytest.warns(UserWarning, match=message):
+        collate([PointCloud(unit * xyz)])
+
+
+def test_a_repr_shows_types_and_shapes_and_no_values():
+    scan = PointCloud(np.eye(3), np.float32([7, 8, 9]), np.int32([1, 2, 3]), feature_names=["a"])
+    assert repr(scan) == (
+        "PointCloud(xyz=float64[3,3], features=float32[3,1], labels=int32[3], feature_names=('a',))"
+    )
+    assert repr(PointCloud(np.eye(3), labels=4)) == "PointCloud(xyz=float64[3,3], labels=4)"
+    batch = collate([scan])
+    assert repr(batch) == f"Batch(points={batch.points}, labels=int32[64], origin=int32[1,3])"
+    assert repr(js.data.Pair(ONE, ONE, ego=np.eye(4))).endswith("flow=None, ego=float64[4,4])")
+    streets, pairs = js.data.SimulatedStreets("val"), js.data.SimulatedPairs("val")
+    assert repr(streets) == "<SimulatedStreets: 128 scans, 6 classes>"
+    assert repr(pairs) == "<SimulatedPairs: 256 pairs>"

@@ -157,3 +157,10 @@ def test_a_submission_has_raw_ids_and_an_entry_for_each_folder(tmp_path):
         assert np.frombuffer(archive.read(names[2]), "<u4").tolist() == [10, 20, 81]
     with pytest.raises(js.SparseError, match=r"submission\.zip exists already"):
         inference.write_submission(run, *places, skip_existing=True, **options())
+
+
+def test_an_opened_run_takes_no_other_model_and_a_labeller_no_array():
+    with pytest.raises(js.SparseError, match="Pass it to load_run"):
+        inference.Labeller(known_run(), model=known_run().model, **options())
+    with pytest.raises(js.SparseError, match="PointCloud, not ndarray"):
+        inference.Labeller(known_run(), **options())(np.eye(3))

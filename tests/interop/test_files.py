@@ -57,3 +57,11 @@ def test_pickled_code_is_not_run(tmp_path):
 def test_other_sources(source, message):
     with pytest.raises(js.SparseError, match=message):
         read_state_dict(source)
+
+
+def test_a_damaged_compressed_archive_is_named(tmp_path):
+    np.savez_compressed(path := tmp_path / "w.npz", a=np.arange(1000.0))
+    whole = path.read_bytes()
+    path.write_bytes(whole[:60] + b"\xff" * 20 + whole[80:])
+    with pytest.raises(js.SparseError, match=r"w\.npz is not an archive"):
+        read_state_dict(path)

@@ -9,6 +9,7 @@ import pytest
 
 import jaxsparse as js
 from jaxsparse.train.runs import checkpoints, storage
+from tests.helpers import run_python
 
 
 def at(step, size=50):
@@ -141,3 +142,33 @@ def test_a_save_that_cannot_be_read_back_replaces_nothing(run, monkeypatch):
     with pytest.raises(js.SparseError, match=r"cannot save step 10.*from step 9"):
         checkpoints.save(run, at(10))
     assert names(run) == ["2", "9"]
+
+
+FAILING = """
+import pathlib, resource, sys, time
+import numpy as np
+import jaxsparse as js
+from jaxsparse.train.runs import checkpoints
+
+def save(step, size):
+    arrays = {"model": {f"a{i}": np.random.default_rng(i).random(size) for i in range(60)}}
+    checkpoints.save(run, checkpoints.Checkpoint(step, arrays, {}))
+
+run = pathlib.Path(sys.argv[1])
+save(1, 2000)
+for file in run.glob("checkpoints/1/arrays/**/d/*"):
+    file.write_bytes(file.read_bytes()[:-9])
+resource.setrlimit(resource.RLIMIT_FSIZE, (2**18, 2**18))
+for failing in (lambda: checkpoints.load_last(run), lambda: save(2, 100_000)):
+    try:
+        failing()
+    except js.SparseError:
+        print("refused")
+time.sleep(0.3)
+"""
+
+
+def test_a_failed_load_or_save_prints_no_traceback(tmp_path):
+    result = run_python("-c", FAILING, tmp_path)
+    assert result.stdout.split() == ["refused"] * 2
+    assert "Traceback" not in result.stderr

@@ -62,3 +62,9 @@ def test_another_value_of_a_scripts_own_flag_is_refused(parse, capsys, flag, mes
     with pytest.raises(SystemExit, match="1"):
         parse(f"--resume {flag}")
     assert message in capsys.readouterr().err
+
+
+def test_a_flag_cannot_be_cut_short(parse, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        parse("--voxel 0.5")
+    assert "unrecognized arguments: --voxel" in capsys.readouterr().err

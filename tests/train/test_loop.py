@@ -11,6 +11,7 @@ import jaxsparse as js
 from jaxsparse import train
 from jaxsparse.train.loader import training_batches
 from jaxsparse.train.prefetch import prefetch
+from jaxsparse.train.settings import stored_settings
 from tests.helpers import assert_close, mesh_of
 from tests.train.tiny import Tiny, streets
 
@@ -127,3 +128,49 @@ def test_the_paper_recipe():
 def test_a_model_with_other_classes_stops_at_the_first_step(tmp_path):
     with pytest.raises(js.SparseError, match="model has 9 classes, but the data set has 6"):
         fit(tmp_path, js.nn.Linear(4, 9, rngs=nnx.Rngs(0)))
+
+
+def test_unsynced_batch_norm_gets_a_warning_on_several_devices(tmp_path):
+    (tmp_path / "notes").touch()  # Stops the run before it compiles.
+    with (
+        pytest.warns(UserWarning, match="convert_sync_batchnorm"),
+        pytest.raises(js.SparseError, match="not empty"),
+    ):
+        fit(tmp_path, Tiny(synced=False))
+
+
+class Narrow(js.data.SimulatedStreets):
+    in_features = 1
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"val_set": Narrow("val", scans=1)}, "inputs gives 4 channels, but in_features is 1"),
+        ({"train_set": []}, "a list is no data set"),
+        ({"optimizer": nnx.Optimizer(Tiny(), optax.sgd(1), wrt=nnx.Param)}, "optax's own"),
+        (
+            {"model": nnx.Sequential(js.voxelize, js.nn.Linear(4, 6, rngs=nnx.Rngs(0)))},
+            "End the model with",
+        ),
+    ],
+)
+def test_a_wrong_part_says_what_is_needed(tmp_path, change, message):
+    parts = {
+        "model": Tiny(),
+        "optimizer": optax.sgd(1),
+        "train_set": streets(),
+        "val_set": streets(),
+    }
+    with pytest.raises(js.SparseError, match=message):
+        train.fit(**parts | change, settings=SETTINGS, mesh=mesh_of(1), out=tmp_path)
+
+
+def test_a_quick_recipe_is_checked_when_it_is_made():
+    with pytest.raises(TypeError, match="batch_size"):
+        train.quick_recipe(1.0, steps=1, voxel_size=1.0)
+
+
+def test_settings_from_a_newer_version_say_so():
+    with pytest.raises(js.SparseError, match=r"newer version.*novelty"):
+        stored_settings(dataclasses.asdict(SETTINGS) | {"novelty": 1})

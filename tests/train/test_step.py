@@ -127,3 +127,41 @@ def test_unknown_labels_and_nan_logits_are_refused():
         trainer.step(collate([PointCloud([[0, 0, 0]], [1.0], [255])], shards=1))
     with pytest.raises(FloatingPointError, match="prediction"):
         trainer.predict(collate([PointCloud([[0, 0, 0]], [np.nan])], shards=1))
+
+
+@pytest.mark.parametrize(
+    ("labels", "message"),
+    [
+        (np.arange(3)[:, None], r"need labels of shape \(3,\), not \(3, 1\)"),
+        (np.arange(2), "devoxelize"),
+        (np.uint8([0, 1, 255]), "label 255 is none of the 3 classes"),
+        (np.zeros(3), "integers"),
+        (None, "two arrays"),
+    ],
+)
+def test_the_loss_refuses_labels_that_do_not_fit(labels, message):
+    with pytest.raises(js.SparseError, match=message):
+        cross_entropy(np.eye(3), labels)
+
+
+def test_the_loss_of_a_tensor_asks_for_its_features():
+    batch = collate(clouds(1), 1.0)
+    with pytest.raises(js.SparseError, match=r"\.feats"):
+        cross_entropy(batch.points, batch.labels)
+
+
+def test_the_loss_takes_its_axis_as_batch_norm_does():
+    logits, labels = np.eye(4, dtype=np.float32), np.array([0, 0, 2, -1])
+
+    def mapped(axis_name):
+        def loss(*rows):
+            return cross_entropy(*rows, axis_name=axis_name)[None]
+
+        specs = {"in_specs": jax.P("data"), "out_specs": jax.P("data")}
+        return jax.shard_map(loss, mesh=mesh_of(2), **specs)(logits, labels)
+
+    assert_close(mapped("data"), [cross_entropy(logits, labels, axis_name="data")] * 2)
+    with pytest.raises(js.SparseError, match=r"axis_name='batch'.*'data'"):
+        mapped("batch")
+    with pytest.warns(UserWarning, match="one device's rows alone.*axis_name='data'"):
+        mapped(None)

@@ -4,23 +4,19 @@ One process writes them. A checkpoint gets its name only once all of it is on th
 read back, and loses it before it is deleted.
 """
 
-import contextlib
-import glob
 import json
 import shutil
-import tempfile
 import warnings
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxsparse import processes
 from jaxsparse.errors import SparseError
 from jaxsparse.train.arrays import Named
-from jaxsparse.train.runs import storage
+from jaxsparse.train.runs import orbax_files, storage
 
 _KEPT = 2
 
@@ -53,8 +49,8 @@ def save(run: Path, checkpoint: Checkpoint) -> None:
     try:
         _delete_partial(run)
         partial.mkdir(parents=True)
-        with _orbax() as orbax, _plainly_named(partial) as folder:
-            orbax.save(folder / "arrays", _not_empty(arrays))
+        with orbax_files.opened(partial) as (orbax, alias):
+            orbax.save(alias / "arrays", _not_empty(arrays))
         contents = {"step": step, "checksum": checksum(arrays, record), "empty": _empty(arrays)}
         storage.write_record(partial / "checkpoint.json", contents | record)
         for path in (*partial.rglob("*"), partial):
@@ -109,7 +105,7 @@ def checksum(arrays: Mapping[str, Named], record: Any = None) -> int:
 
 def _read(folder: Path, step: int) -> Checkpoint:
     record = storage.read_record(folder / "checkpoint.json")
-    with _orbax() as orbax, _plainly_named(folder) as alias:
+    with orbax_files.opened(folder) as (orbax, alias):
         try:
             stored = orbax.restore(alias / "arrays")
             arrays = {
@@ -160,27 +156,3 @@ def _empty(arrays: Mapping[str, Named]) -> dict[str, Any]:
 
 def _brief(error: BaseException) -> str:
     return str(error).split(" [")[0].splitlines()[0] if str(error) else type(error).__name__
-
-
-@contextlib.contextmanager
-def _plainly_named(folder: Path) -> Iterator[Path]:
-    """Yields a folder or a link to it. Orbax takes "[1]" in a path as a pattern, and loses data."""
-    folder = folder.absolute()
-    if glob.escape(str(folder)) == str(folder):
-        yield folder
-        return
-    with tempfile.TemporaryDirectory() as links:
-        (link := Path(links, "checkpoint")).symlink_to(folder)
-        yield link
-
-
-@contextlib.contextmanager
-def _orbax() -> Iterator[Any]:
-    """Yields a checkpointer that waits for no other process."""
-    import orbax.checkpoint as ocp  # It takes seconds, which a run's first error should not.
-
-    own = processes.place()[0]
-    alone = ocp.options.MultiprocessingOptions(primary_host=own, active_processes={own})
-    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
-    with ocp.Checkpointer(handler, multiprocessing_options=alone) as checkpointer:
-        yield checkpointer

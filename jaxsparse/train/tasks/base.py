@@ -1,6 +1,7 @@
 """What the training loop leaves open: the samples, the loss and the scores."""
 
 import abc
+import warnings
 from collections.abc import Hashable, Iterable
 from typing import Any, NamedTuple, Protocol
 
@@ -9,6 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsparse.data import Batch, PointCloud
+from jaxsparse.errors import SparseError
+from jaxsparse.kernels.primitive import varying_axes
+from jaxsparse.ops.norm import bound_axis
 from jaxsparse.tensor import Fault
 from jaxsparse.train.settings import Settings
 
@@ -24,6 +28,14 @@ class Source(Protocol):
 
     def describe(self, index: int) -> str:
         """Names an item in error messages."""
+
+
+def require_source(dataset: Any) -> None:
+    if not all(hasattr(dataset, name) for name in ("__len__", "__getitem__", "describe")):
+        raise SparseError(
+            f"a {type(dataset).__name__} is no data set. Subclass js.data.Dataset: it needs "
+            "class_names, in_features, __len__ and __getitem__."
+        )
 
 
 class Sample(NamedTuple):
@@ -110,14 +122,20 @@ def global_mean(
     Args:
       values: of any shape.
       mask: booleans that broadcast to that shape.
-      axis_name: the axis of `shard_map`. With None, the mean is over these values alone.
+      axis_name: the axis of `shard_map`. Outside one, the mean is over these values alone.
     """
+    if axis_name is None and (axes := varying_axes(values)):
+        warnings.warn(
+            "this mean is over one device's rows alone, and a pmean of it or of its gradient is "
+            f"not that of all rows. Pass axis_name={min(map(str, axes))!r}.",
+            stacklevel=2,
+        )
     count = jnp.broadcast_to(mask, values.shape).sum()
     return global_ratio(jnp.where(mask, values, 0).sum(), count, axis_name)
 
 
 def global_ratio(total: jax.Array, count: jax.Array, axis_name: Hashable | None) -> jax.Array:
     """`global_mean`, from each device's sum and count."""
-    if axis_name is not None:
+    if bound_axis(axis_name) is not None:
         total, count = jax.lax.psum((total, count), axis_name)
     return total / jnp.maximum(count, 1)

@@ -23,14 +23,15 @@ def cross_entropy(
     axis_name: Hashable | None = None,
     smoothing: float = 0.0,
 ) -> jax.Array:
-    """Returns the mean cross-entropy over the rows whose label is not -1, or 0 if there is none.
+    """Returns the mean cross-entropy over the rows whose label is 0 or more; 0 if there is none.
 
     Args:
       logits: [..., classes].
-      labels: int [...].
+      labels: int [...], below the number of classes. Another raises, or in a trace gives NaN.
       axis_name: takes the mean over all devices' rows, as `global_mean` does.
       smoothing: the share of the target that the wrong classes divide among them.
     """
+    _check_rows(logits, labels)
     known, classes = labels >= 0, logits.shape[-1]
     logits = jnp.where(known[..., None], logits, 0).astype(accumulator(logits.dtype))
     losses = optax.softmax_cross_entropy_with_integer_labels(logits, jnp.maximum(labels, 0))
@@ -38,6 +39,31 @@ def cross_entropy(
         wrong = (-jax.nn.log_softmax(logits).sum(axis=-1) - losses) / (classes - 1)
         losses = (1 - smoothing) * losses + smoothing * wrong
     return global_mean(losses, known, axis_name=axis_name)
+
+
+def _check_rows(logits: Any, labels: Any) -> None:
+    if not (hasattr(logits, "shape") and hasattr(labels, "shape")):
+        raise SparseError(
+            f"cross_entropy takes two arrays, not {type(logits).__name__} and "
+            f"{type(labels).__name__}. Of a tensor, pass its .feats."
+        )
+    if not logits.shape or labels.shape != logits.shape[:-1]:
+        raise SparseError(
+            f"logits of shape {logits.shape} need labels of shape {logits.shape[:-1]}, not "
+            f"{labels.shape}. A batch's labels are for its points: read the logits of voxels "
+            "there, with js.devoxelize(logits, batch.points)."
+        )
+    if not jnp.issubdtype(labels.dtype, jnp.integer):
+        raise SparseError(f"labels must be integers, not {labels.dtype}")
+    if not isinstance(labels, jax.core.Tracer) and getattr(labels, "is_fully_addressable", True):
+        _require_known(np.asarray(labels, np.int64).clip(min=-1), logits.shape[-1])
+
+
+def _require_known(labels: np.ndarray, classes: int) -> None:
+    if (bad := labels[(labels < -1) | (labels >= classes)]).size:
+        raise SparseError(
+            f"label {bad[0]} is none of the {classes} classes. The label to ignore is -1."
+        )
 
 
 class Labelling(Task):
@@ -64,7 +90,7 @@ class Labelling(Task):
         shape = batch.points.batch.shape if self._labelled == "point" else batch.origin.shape[:-1]
         if batch.labels is None or batch.labels.shape != shape:
             raise SparseError(f"a training batch needs a label for each {self._labelled}")
-        self._require_known(np.asarray(batch.labels))
+        _require_known(np.asarray(batch.labels), len(self.class_names))
 
     def description(self) -> dict[str, Any]:
         """Adds `class_names` and `smoothing`."""
@@ -79,17 +105,10 @@ class Labelling(Task):
         cloud = dataset[index]
         if cloud.labels is None or cloud.labels.ndim != (self._labelled == "point"):
             raise SparseError(f"it needs a label for each {self._labelled}")
-        self._require_known(cloud.labels)
+        _require_known(cloud.labels, len(self.class_names))
         if cloud.features is not None and not np.isfinite(cloud.features).all():
             raise SparseError("a feature is not finite")
         return cloud
-
-    def _require_known(self, labels: np.ndarray) -> None:
-        classes = len(self.class_names)
-        if (bad := labels[(labels < -1) | (labels >= classes)]).size:
-            raise SparseError(
-                f"label {bad[0]} is none of the {classes} classes. The label to ignore is -1."
-            )
 
     def _require_logits(self, logits: jax.Array) -> jax.Array:
         if logits.shape[-1] != len(self.class_names):
@@ -102,4 +121,12 @@ class Labelling(Task):
 
 def with_inputs(dataset: Dataset, cloud: PointCloud) -> PointCloud:
     """Returns a cloud with the features that the data set gives to a model."""
-    return dataclasses.replace(cloud, features=dataset.inputs(cloud))
+    given = dataclasses.replace(cloud, features=dataset.inputs(cloud))
+    found = 1 if given.features is None else given.features.shape[1]
+    if found != getattr(dataset, "in_features", found):
+        raise SparseError(
+            f"{type(dataset).__name__}.inputs gives {found} channels, but in_features is "
+            f"{dataset.in_features}. By default the inputs are xyz and then the features: override "
+            "`inputs` for others."
+        )
+    return given

@@ -47,7 +47,8 @@ class Segmentation(Labelling):
 
     def predict(self, model: Any, batches: Batches) -> tuple[jax.Array, Fault]:
         """Returns logits [N, classes], and the fault."""
-        logits = require_tensor(model(batches[0].points), TensorField, "Segmentation, of a model,")
+        advice = " End the model with js.devoxelize(voxels, points)."
+        logits = require_tensor(model(batches[0].points), TensorField, "Segmentation", advice)
         return self._require_logits(logits.feats), logits.fault
 
     def score(self, results: Iterable[tuple[Sample, np.ndarray]]) -> Scores:
