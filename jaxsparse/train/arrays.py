@@ -22,8 +22,7 @@ def to_host(tree: Any) -> Named:
 
 def from_host(like: Tree, arrays: Mapping[str, np.ndarray], what: str) -> Tree:
     """The reverse of `to_host`: returns `like` with these values, on the default device."""
-    leaves = _named(like)
-    wanted = {name: _stored_type(leaf) for name, leaf in leaves}
+    wanted = stored_types(like)
     found = {name: _stored_type(array) for name, array in arrays.items()}
     if unlike := sorted(n for n in {*wanted, *found} if wanted.get(n) != found.get(n)):
         raise SparseError(
@@ -31,8 +30,13 @@ def from_host(like: Tree, arrays: Mapping[str, np.ndarray], what: str) -> Tree:
             f"{unlike[0]}, which is {found.get(unlike[0], 'absent')} there and "
             f"{wanted.get(unlike[0], 'absent')} here"
         )
-    values = [_as(leaf, jnp.asarray(arrays[name])) for name, leaf in leaves]
+    values = [_as(leaf, jnp.asarray(arrays[name])) for name, leaf in _named(like)]
     return jax.tree.unflatten(jax.tree.structure(like), values)
+
+
+def stored_types(tree: Any) -> dict[str, str]:
+    """Returns the type and shape of each array that `to_host` would give, as in "float32[3]"."""
+    return {name: _stored_type(leaf) for name, leaf in _named(tree)}
 
 
 def uncommitted(tree: Tree) -> Tree:
