@@ -112,6 +112,15 @@ BAD_INPUT = {
         lambda: js.SparseTensor(FEATS, js.expand_shard(voxels().grid)),
         "js.squeeze_shard",
     ),
+    "onto a sharded grid": (
+        lambda: js.voxelize(points(), onto=js.expand_shard(voxels().grid)),
+        "js.squeeze_shard",
+    ),
+    "moving sharded points": (
+        lambda: js.expand_shard(points()).replace(positions=XYZ),
+        "js.squeeze_shard",
+    ),
+    "a norm along the rows": (lambda: layer(nn.BatchNorm, 1, axis=0)(voxels()), "axis=-1"),
     "no shards": (lambda: on_two_devices(js.voxelize, batch().points), "Collate with shards="),
     "no expand_shard, then unbatch": (
         lambda: on_two_devices(js.squeeze_shard, batch(2).points).unbatch(),

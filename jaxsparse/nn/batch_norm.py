@@ -57,6 +57,8 @@ class BatchNorm(nnx.BatchNorm):
         """
         if isinstance(x, Tensor):
             require_own_mask(x, mask)
+            if self.axis not in (-1, 1):
+                raise SparseError(f"on a {type(x).__name__}, BatchNorm needs axis=-1")
             feats, fault = self._normalize(
                 x.feats, x.mask[:, None], x.fault, use_running_average, relu
             )

@@ -12,7 +12,7 @@ from jaxsparse.tensor import Grid, SparseTensor
 from jaxsparse.tensor.arguments import PerAxis, per_axis
 from jaxsparse.tensor.base import require_tensor
 from jaxsparse.tensor.grid import coarsen, covering_grid, grown_grid
-from jaxsparse.tensor.layout import Layout, Stride, require_same_space
+from jaxsparse.tensor.layout import Layout, Stride, require_one_shard, require_same_space
 
 Target = SparseTensor | Grid
 
@@ -60,7 +60,7 @@ def chosen_grid(
 ) -> Grid:
     """Returns the grid that `onto=` names, with the source's fault. `advice` is on strides."""
     grid = onto if isinstance(onto, Grid) else require_tensor(onto, SparseTensor, "onto").grid
-    require_same_space(source, grid, "onto")
+    require_same_space(source, require_one_shard(grid), "onto")
     if stride not in (None, grid.stride):
         raise SparseError(
             f"the result has stride {stride}, but onto has stride {grid.stride}. {advice}"

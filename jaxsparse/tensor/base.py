@@ -12,7 +12,7 @@ from jaxsparse.errors import SparseError
 from jaxsparse.tensor.arguments import as_array
 from jaxsparse.tensor.fault import Fault, check, require_whole
 from jaxsparse.tensor.hints import ATTRIBUTES, explains_calls
-from jaxsparse.tensor.layout import Capacities, L, Layout
+from jaxsparse.tensor.layout import Capacities, L, Layout, require_one_shard
 from jaxsparse.tensor.printing import describe
 
 T = TypeVar("T", bound="Tensor[Any]")
@@ -32,8 +32,7 @@ class Tensor(Generic[L]):
 
     def __init__(self, feats: Any, layout: L) -> None:
         feats = as_array(feats, "feats")
-        if layout._places.ndim != 2:
-            raise SparseError("this grid has a leading shard axis. Drop it with js.squeeze_shard.")
+        require_one_shard(layout)
         if feats.ndim != 2 or len(feats) != layout._rows:
             raise SparseError(
                 f"feats must be [{layout._rows}, C], one row for each of the {layout._rows} voxels "
@@ -172,6 +171,9 @@ class Tensor(Generic[L]):
 
     def __truediv__(self, other: Any) -> Self:
         return self._combine(other, operator.truediv, "/")
+
+    def __rtruediv__(self, other: Any) -> Self:
+        return self.map(lambda feats: as_array(other, "the other operand") / feats)
 
     def __neg__(self) -> Self:
         return self.replace(feats=-self.feats)

@@ -51,6 +51,7 @@ class Fault:
     """What has gone wrong on the way to a tensor, if anything. `Fault()` is "nothing".
 
     `a | b` has the causes of both, and the larger of their overflows. `js.check` raises them.
+    On the host, a fault is true if it has `occurred`.
     """
 
     # int32 [6]: the causes as bits, then an overflow's rows needed and its stride.
@@ -69,6 +70,9 @@ class Fault:
         if not isinstance(other, Fault):
             return NotImplemented
         return self if self._state is other._state else Fault(_either(self._state, other._state))
+
+    def __bool__(self) -> bool:
+        return bool(self.occurred)
 
     def __repr__(self) -> str:
         return f"Fault({_summary(self) or 'none'})"

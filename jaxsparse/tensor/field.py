@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jaxsparse.errors import SparseError
 from jaxsparse.kernels.kernel_map import MAX_COORD
 from jaxsparse.tensor.arguments import as_array, as_int32, batch_size_for
-from jaxsparse.tensor.base import Tensor
+from jaxsparse.tensor.base import Tensor, require_unstacked
 from jaxsparse.tensor.fault import Cause, Fault, fault_when, raise_if_known
 from jaxsparse.tensor.hints import explains_calls
 from jaxsparse.tensor.layout import Layout, bad_batch_index, batch_details, next_generation
@@ -52,7 +52,8 @@ class TensorField(Tensor[Points]):
 
     Args:
       feats: [N, C].
-      positions: float [N, D] with D in 1..4, in finest cells (metres over the voxel size).
+      positions: float [N, D] with D in 1..4, in finest cells (metres over the voxel size). JAX
+        rounds float64 to float32, which `js.data.collate` does without changing any voxel.
       batch: int [N], each point's sample; -1 marks padding.
       batch_size: the number of samples. Outside a trace it defaults to the last index plus one.
     """
@@ -78,7 +79,7 @@ class TensorField(Tensor[Points]):
         feats = self.feats if feats is None else feats
         if positions is None:
             return super().replace(feats=feats)
-        moved = _checked_points(positions, self.batch, self.batch_size)
+        moved = _checked_points(positions, require_unstacked(self).batch, self.batch_size)
         moved = next_generation(dataclasses.replace(moved, _reserved=self._layout._reserved))
         return self._on(feats, moved.with_fault(self.fault))
 

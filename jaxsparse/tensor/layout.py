@@ -115,6 +115,13 @@ def next_generation(layout: L) -> L:
     return dataclasses.replace(layout, _reserved=layout._reserved.next_generation())
 
 
+def require_one_shard(layout: L) -> L:
+    """Raises for a grid that still has its leading shard axis."""
+    if layout._places.ndim != 2:
+        raise SparseError("this grid has a leading shard axis. Drop it with js.squeeze_shard.")
+    return layout
+
+
 def require_same_space(a: Layout, b: Layout, what: str) -> None:
     """Raises unless both have the same samples and axes."""
     if a.ndim != b.ndim:

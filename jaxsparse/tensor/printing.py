@@ -3,6 +3,8 @@
 import reprlib
 from typing import Any
 
+import jax
+
 _SHORT = reprlib.Repr()
 _SHORT.maxlevel, _SHORT.maxlist = 1, 3
 
@@ -10,5 +12,6 @@ _SHORT.maxlevel, _SHORT.maxlist = 1, 3
 def describe(leaf: Any) -> str:
     """Returns an array's type and shape, such as `float32[8,3]`, or a short `repr` of the rest."""
     if hasattr(leaf, "dtype") and isinstance(getattr(leaf, "shape", None), tuple):
-        return f"{leaf.dtype}[{','.join(map(str, leaf.shape))}]"
+        dtype = "float0" if leaf.dtype == jax.dtypes.float0 else leaf.dtype
+        return f"{dtype}[{','.join(map(str, leaf.shape))}]"
     return _SHORT.repr(leaf)

@@ -99,6 +99,7 @@ def test_faults_combine_and_reduce():
         with pytest.raises(js.CapacityError, match=f"stride 2 need {2**31 - 1} rows"):
             js.check(fault)
     assert not (js.Fault() | js.Fault()).occurred
+    assert [bool(fault) for fault in (js.Fault(), small, stack)] == [False, True, True]
 
 
 def test_bad_input_outranks_an_overflow():

@@ -34,6 +34,11 @@ def test_a_shard_axis_shows_in_the_shapes(things):
     assert repr(fault) == "Fault(none)"
 
 
+def test_a_gradient_has_readable_types(rng):
+    grad = jax.grad(lambda x: x.feats.sum(), allow_int=True)(random_tensor(rng))
+    assert repr(grad.grid).startswith("Grid(coords=float0[60,4], ")
+
+
 def test_a_fault_is_named():
     y = jax.jit(lambda x: js.conv(x, ones(2, 2, 2), 2, capacity=1))(line([0, 4], [1, 2]))
     assert repr(y).endswith(", fault=Fault(overflow: 2 rows needed at stride (2, 2, 2)))")

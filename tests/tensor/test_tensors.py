@@ -56,6 +56,7 @@ def test_arithmetic_keeps_padding_zero():
 def test_division_keeps_padding_from_results_and_gradients():
     x = js.SparseTensor(FEATS, COORDS)
     assert (x / 2).feats.ravel().tolist() == [0.5, 0, 1, 2]
+    assert (2 / x).feats.ravel().tolist() == [2, 0, 1, 0.5]
     grad = jax.grad(lambda feats: (x / x.replace(feats=feats)).feats.sum())(FEATS)
     assert grad.ravel().tolist() == [-1, 0, -0.5, -0.25]
 
