@@ -40,7 +40,8 @@ class Dataset(abc.ABC):
         """Returns a scan, with a label for each point or one for all."""
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__}: {len(self):,} scans, {len(self.class_names)} classes>"
+        classes = len(getattr(self, "class_names", ()))
+        return f"<{type(self).__name__}: {len(self):,} scans, {classes} classes>"
 
     def describe(self, index: int) -> str:
         """Names a scan in error messages."""

@@ -45,7 +45,7 @@ def test_a_batched_gather_is_refused():
 def test_a_missing_converter_and_other_types_are_named(rng, monkeypatch):
     monkeypatch.setitem(sys.modules, "jax2onnx", None)
     model, points = Function(lambda x: x), collated(rng, [5], 1.0)
-    with pytest.raises(js.SparseError, match=r"needs jax2onnx.*\[onnx\]"):
+    with pytest.raises(js.SparseError, match=r"needs the module jax2onnx.*\[onnx\]"):
         js.interop.export_onnx(model, points)
     with pytest.raises(js.SparseError, match="float32 features, not bfloat16"):
         js.interop.export_onnx(model, points.replace(feats=points.feats.astype(jnp.bfloat16)))

@@ -174,3 +174,8 @@ def test_a_quick_recipe_is_checked_when_it_is_made():
 def test_settings_from_a_newer_version_say_so():
     with pytest.raises(js.SparseError, match=r"newer version.*novelty"):
         stored_settings(dataclasses.asdict(SETTINGS) | {"novelty": 1})
+
+
+def test_a_sample_of_one_cloud_still_takes_a_tuple():
+    with pytest.raises(js.SparseError, match="tuple of clouds"):
+        train.Sample(streets()[0])

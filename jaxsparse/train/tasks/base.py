@@ -1,9 +1,10 @@
 """What the training loop leaves open: the samples, the loss and the scores."""
 
 import abc
+import dataclasses
 import warnings
 from collections.abc import Hashable, Iterable
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -38,7 +39,8 @@ def require_source(dataset: Any) -> None:
         )
 
 
-class Sample(NamedTuple):
+@dataclasses.dataclass(frozen=True, eq=False)
+class Sample:
     """An item of a data set, ready for the devices.
 
     Attributes:
@@ -49,7 +51,11 @@ class Sample(NamedTuple):
     """
 
     clouds: tuple[PointCloud, ...]
-    truth: Any = None
+    truth: Any = dataclasses.field(default=None, kw_only=True, repr=False)
+
+    def __post_init__(self) -> None:
+        if isinstance(self.clouds, PointCloud):
+            raise SparseError("a Sample takes a tuple of clouds: Sample((cloud,))")
 
 
 Results = list[tuple[Sample, Any]]  # Each with its arrays from `Task.predict`.

@@ -33,7 +33,7 @@ class Classification(Labelling):
         if len(cloud) == 0:
             raise SparseError("it has no points")
         cloud = cloud.select(settings.thin(np.arange(len(cloud)), rng))
-        return Sample((with_inputs(dataset, cloud),), cloud.labels)
+        return Sample((with_inputs(dataset, cloud),), truth=cloud.labels)
 
     def predict(self, model: Any, batches: Batches) -> tuple[jax.Array, Fault]:
         """Returns logits [batch_size, classes], and the fault."""

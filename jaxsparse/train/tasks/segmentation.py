@@ -43,7 +43,7 @@ class Segmentation(Labelling):
         if not self.all_points:
             _, kept, inverse, _ = quantize(cloud.xyz, settings.voxel_size)
         given = with_inputs(dataset, cloud.select(settings.thin(kept, rng)))
-        return Sample((given,), (cloud.labels, inverse) if rng is None else None)
+        return Sample((given,), truth=(cloud.labels, inverse) if rng is None else None)
 
     def predict(self, model: Any, batches: Batches) -> tuple[jax.Array, Fault]:
         """Returns logits [N, classes], and the fault."""
@@ -54,7 +54,8 @@ class Segmentation(Labelling):
     def score(self, results: Iterable[tuple[Sample, np.ndarray]]) -> Scores:
         """Counts every point that has a label, whether or not the model got it."""
         scores = Scores(self.class_names)
-        for (_, (labels, inverse)), logits in results:
+        for sample, logits in results:
+            labels, inverse = sample.truth
             scores.add(labels, logits.argmax(axis=1)[inverse])
         return scores
 

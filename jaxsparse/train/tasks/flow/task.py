@@ -114,7 +114,8 @@ class FlowEstimation(Task):
     def score(self, results: Iterable[tuple[Sample, Any]]) -> Report:
         """Pools the errors of the model and of two baselines. `record()` has them by name."""
         scores = FlowScores()
-        for (_, (given, scored)), arrays in results:
+        for sample, arrays in results:
+            scored = sample.truth.scored
             xyz, ends = scored.source.xyz, scored.target.xyz
             if len(xyz) == 0:
                 continue
@@ -122,7 +123,7 @@ class FlowEstimation(Task):
             flows["nearest"] = ends[nearest(ends, xyz)] - xyz if len(ends) else flows["zero"]
             if self._weak:
                 flows["unrigid"] = flows["model"]
-                flows["model"] = self._rigid_flow(_Truth(given, scored), arrays, scores)
+                flows["model"] = self._rigid_flow(sample.truth, arrays, scores)
             scores.add(scored.flow, **flows)
         return scores
 
@@ -133,7 +134,7 @@ class FlowEstimation(Task):
         scored = pair.select(pairs.some(len(pair.source), _SCORED_POINTS, rng), slice(None))
         given = pairs.one_in_each_voxel(pair, self._voxel_size, self._max_voxels, rng)
         clouds = (PointCloud(c.xyz) for c in (given.source, given.target, scored.source))
-        return Sample(tuple(map(self._given, clouds)), _Truth(given, scored))
+        return Sample(tuple(map(self._given, clouds)), truth=_Truth(given, scored))
 
     def _given(self, cloud: PointCloud, *goals: np.ndarray) -> PointCloud:
         features = np.column_stack([cloud.xyz, *goals]).astype(np.float32)
