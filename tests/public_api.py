@@ -13,6 +13,7 @@ from jaxsparse import cli
 ROOT = Path(__file__).parents[1]
 PINNED = ROOT / "tests/public_api.txt"
 MODULES = ("", ".nn", ".models", ".data", ".train", ".inference", ".interop")
+OPERATORS = ("call", "len", "getitem", "bool", "or", "neg", "add", "sub", "mul", "truediv")
 
 
 def members():
@@ -33,7 +34,7 @@ def _class_members(cls):
     found = {}
     for base in (base for base in reversed(cls.__mro__) if base.__module__.startswith("jaxsparse")):
         found |= dict.fromkeys(inspect.get_annotations(base)) | dict(vars(base))
-    operators = "__call__", "__add__", "__sub__", "__mul__", "__len__", "__getitem__"
+    operators = [f"__{name}__" for name in OPERATORS]
     return sorted((n, v) for n, v in found.items() if not n.startswith("_") or n in operators)
 
 
@@ -43,12 +44,13 @@ def _signature(value):
         value = value.__func__
     if inspect.isclass(value):
         value = value.__new__ if issubclass(value, tuple) else value.__init__
-    if not inspect.isfunction(inspect.unwrap(value)):
-        return ""
+    function = inspect.unwrap(value)
+    if not inspect.isfunction(function) or function.__module__.startswith(("flax", "typing")):
+        return ""  # An inherited signature changes with those libraries.
     parameters = [
         p.replace(annotation=p.empty, default=_plain(p.default))
         for p in inspect.signature(value).parameters.values()
-        if p.name not in ("self", "cls", "_cls")
+        if p.name not in ("self", "cls") and not p.name.startswith("_")
     ]
     return str(inspect.Signature(parameters))
 

@@ -14,7 +14,7 @@ from tests.helpers import ROOT
 
 REQUIRED = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
 OLDEST = dict(requirement.split(",")[0].split(">=") for requirement in REQUIRED)
-CORE = "tests/kernels tests/tensor tests/ops tests/nn tests/train/test_format_1.py"
+CORE = ("kernels", "tensor", "ops", "nn", "test_public_api.py", "train/test_format_1.py")
 HIDE_NVCC = "-DCMAKE_DISABLE_FIND_PACKAGE_CUDAToolkit=ON -DCMAKE_CUDA_COMPILER=NOTFOUND"
 FACTS = """
 import importlib.resources, importlib.util, json, sys, jax, jaxsparse
@@ -87,7 +87,15 @@ def test_the_core_on_a_jax_that_make_test_has_not_used(tmp_path, versions):
     losses = main_job(python, tmp_path)
     assert losses[-1] < losses[0] / 2
     run(python, "-m", "pip", "install", "pytest", cwd=tmp_path)
-    run(python, "-m", "pytest", "-p", "no:cacheprovider", *CORE.split(), cwd=ROOT)
+    run(
+        python,
+        "-m",
+        "pytest",
+        "-p",
+        "no:cacheprovider",
+        *(f"tests/{name}" for name in CORE),
+        cwd=ROOT,
+    )
 
 
 @pytest.mark.installs

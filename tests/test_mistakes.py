@@ -60,6 +60,7 @@ BAD_INPUT = {
         lambda: js.conv(js.voxelize(points(COORDS)), ones(3, 3, 3)),
         "positions have none",
     ),
+    "a precision": (lambda: js.conv(voxels(), ones(3, 3, 3), precision="best"), "jnp.dot takes"),
     "a flat kernel": (lambda: js.conv(voxels(), ones(27)), "minkowski_kernel"),
     "float coords": (
         lambda: js.SparseTensor(FEATS, COORDS * 0.5),

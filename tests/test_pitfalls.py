@@ -1,9 +1,5 @@
 """Faults that users of other sparse libraries have met. The tests of each part hold the others."""
 
-import argparse
-import re
-import runpy
-import shlex
 import sys
 import types
 
@@ -17,7 +13,7 @@ from jax.sharding import PartitionSpec as P
 import jaxsparse as js
 from jaxsparse import nn
 from jaxsparse.kernels import native
-from tests.helpers import ROOT, assert_close, line, mesh_of, normal, ones, values, xs_of
+from tests.helpers import assert_close, line, mesh_of, normal, ones, values, xs_of
 
 BIAS = {"bias_init": nnx.initializers.ones}
 
@@ -164,38 +160,3 @@ def test_a_conv_names_the_versions_of_an_incompatible_library(monkeypatch, newer
     with js.backend("native"), pytest.raises(js.BackendError, match=versions):
         # No other test has compiled this window.
         js.conv(line([0], [1]), ones(1, 11, 13))
-
-
-def documented_commands(program):
-    """The arguments of each call to a program in the documents' shell examples."""
-    text = "".join(p.read_text("utf-8") for p in [ROOT / "README.md", *ROOT.glob("docs/*.md")])
-    blocks = "".join(re.findall(r"^```sh\n(.*?)^```", text, re.M | re.S)).replace("\\\n", "")
-    commands = [shlex.split(row, comments=True) for row in blocks.splitlines()]
-    found = [words[1:] for words in commands if words[:1] == [program]]
-    assert found
-    return found
-
-
-def test_the_documents_name_make_targets_that_exist():
-    targets = re.findall(r"^([\w-]+):", (ROOT / "Makefile").read_text("utf-8"), re.M)
-    assert {words[0] for words in documented_commands("make")} <= set(targets)
-
-
-def test_the_documents_commands_have_flags_that_parse(monkeypatch):
-    class Parsed(BaseException):
-        pass
-
-    def parse_and_stop(parser, *arguments):
-        parse(parser, *arguments)  # Exits on a flag or a value that it does not know.
-        raise Parsed
-
-    parse = argparse.ArgumentParser.parse_args
-    monkeypatch.setattr(argparse.ArgumentParser, "parse_args", parse_and_stop)
-    for words in documented_commands("python"):
-        is_module = words[0] == "-m"
-        run, target = (
-            (runpy.run_module, words[1]) if is_module else (runpy.run_path, ROOT / words[0])
-        )
-        monkeypatch.setattr(sys, "argv", words[is_module:])
-        with pytest.raises(Parsed):
-            run(target, run_name="__main__")

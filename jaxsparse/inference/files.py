@@ -30,6 +30,9 @@ class FilesFailed(SparseError):
       partial: what the call would have returned for the others alone.
     """
 
+    failures: dict[Path, str]
+    partial: Any
+
     def __init__(self, message: str, failures: dict[Path, str], partial: Any) -> None:
         super().__init__(message, failures, partial)
         self.failures, self.partial = failures, partial

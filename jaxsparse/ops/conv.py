@@ -137,6 +137,11 @@ def _apply(
     *,
     transposed: bool,
 ) -> SparseTensor:
+    if precision is not None:  # The native kernels would never look at it.
+        try:
+            jax.eval_shape(functools.partial(jnp.dot, precision=precision), x.feats.T, x.feats)
+        except ValueError as error:
+            raise SparseError(f"precision must be one that jnp.dot takes: {error}") from None
     grid = output_grid(x.grid, window, transposed, output)
     if grid._shares_rows_with(x.grid) and window == Window.cube(1, grid.ndim):
         feats = _multiply_rows(x.feats, kernel, x.mask, grid.fault, precision)

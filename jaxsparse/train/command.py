@@ -45,6 +45,8 @@ class Command(argparse.ArgumentParser):
       may_change: the flags, by `dest`, that a resumed run may be given anew. Add your own.
     """
 
+    may_change: set[str]
+
     def __init__(
         self, description: str | None, recipes: Mapping[str, Recipe], *, data_help: str
     ) -> None:
