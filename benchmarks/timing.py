@@ -18,11 +18,10 @@ _SIDE = 3072
 CEILING_FLOPS = 2 * _SIDE**3
 
 
-def seconds(job: Job, steady: bool) -> float:
+def seconds(job: Job) -> float:
     """Returns the mean time of a job over one sample."""
     time.sleep(_SETTLE)
-    if steady:
-        jax.block_until_ready(job())
+    jax.block_until_ready(job())
     start, calls = time.perf_counter(), 0
     while calls == 0 or time.perf_counter() - start < _SAMPLE:
         jax.block_until_ready(job())
@@ -33,17 +32,15 @@ def seconds(job: Job, steady: bool) -> float:
 class Race:
     """The times of jobs that took turns, so that drift reached all alike.
 
-    With `steady`, each turn starts with a call that is not timed, as steps in training follow one
-    another. A virtual machine may give a job's freed memory back to its host during the others'
-    turns, and the first call then pays for getting it again.
+    Each turn starts with a call that is not timed, as steps in training follow one another. A
+    virtual machine may give freed memory back to its host every few seconds, and the next call then
+    pays for getting it again. With one call a turn, that can fall on the same job in every round.
     """
 
-    def __init__(self, jobs: Mapping[str, Job], rounds: int, steady: bool = False) -> None:
+    def __init__(self, jobs: Mapping[str, Job], rounds: int) -> None:
         for job in jobs.values():
             jax.block_until_ready(job())
-        self._rounds = [
-            {name: seconds(job, steady) for name, job in jobs.items()} for _ in range(rounds)
-        ]
+        self._rounds = [{name: seconds(job) for name, job in jobs.items()} for _ in range(rounds)]
 
     def seconds(self, name: str) -> float:
         """Returns a job's median time."""

@@ -78,10 +78,8 @@ def _spvcnn(width: float, synced: bool) -> js.models.SPVCNN:
 
 
 def _first_step(data: str | None) -> float:
-    mesh, batch = (
-        train.make_mesh(devices=1),
-        js.data.collate([scan.load(data)], scan.VOXEL_SIZE, shards=1),
-    )
+    mesh = train.make_mesh(devices=1)
+    batch = js.data.collate([scan.load(data)], scan.VOXEL_SIZE, shards=1)
     trainer = train.Trainer(_spvcnn(1.0, True), RECIPES["paper"].optimizer(100, 1), mesh, TASK)
     start = time.perf_counter()
     trainer.step(batch)

@@ -79,7 +79,7 @@ def _compare(work: Workload, rounds: int, speedup: float, share: float | None) -
     portable_seconds = time.perf_counter() - start  # Once only: it is slow.
     require_agreement(f"{work.name} (portable)", work.compared(result), expected, work.tolerance)
 
-    race = Race({"ceiling": ceiling(), **jobs, "spconv": work.peer}, rounds, steady=True)
+    race = Race({"ceiling": ceiling(), **jobs, "spconv": work.peer}, rounds)
     achieved = 2 * work.multiply_adds / CEILING_FLOPS * race.ratio("ceiling", "native")
     return Comparison(
         work.name,
