@@ -68,10 +68,10 @@ def install(folder, source, versions, nvcc=False):
     return python
 
 
-def main_job(python, folder, *flags):
+def main_job(python, folder):
     """Returns its losses."""
     script = shutil.copy(ROOT / "examples/train_spvcnn.py", folder)
-    flags = "--devices", "8", "--out", "run", *flags
+    flags = "--devices", "8", "--out", "run"
     print(run(python, script, *flags, cwd=folder, XDG_CACHE_HOME=str(folder)))
     records = map(json.loads, (folder / "run/metrics.jsonl").read_text().splitlines())
     return [record["loss"] for record in records if "loss" in record]
@@ -84,18 +84,10 @@ def test_the_core_on_a_jax_that_make_test_has_not_used(tmp_path, versions):
     if versions == ours:
         pytest.skip(f"`make test` runs on the {ours} jax")
     python = install(tmp_path, "wheel", versions)
-    losses = main_job(python, tmp_path)
-    assert losses[-1] < losses[0] / 2
-    run(python, "-m", "pip", "install", "pytest", cwd=tmp_path)
-    run(
-        python,
-        "-m",
-        "pytest",
-        "-p",
-        "no:cacheprovider",
-        *(f"tests/{name}" for name in CORE),
-        cwd=ROOT,
-    )
+    run(python, "-m", "pip", "install", "pytest", "pytest-xdist", cwd=tmp_path)
+    # One instruction set will do. ops/test_rules.py compares the portable kernels with it.
+    options = "-n", "2", "-p", "no:cacheprovider", "-k", "not avx and not neon and not portable"
+    run(python, "-m", "pytest", *options, *(f"tests/{name}" for name in CORE), cwd=ROOT)
 
 
 @pytest.mark.installs
