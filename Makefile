@@ -28,7 +28,7 @@ test: lint
 	$(RUN) -m pytest -n auto --maxprocesses 4 --dist worksteal $(ARGS)
 
 test-full: test sanitize
-	$(RUN) -m pytest -m slow -n 2 --dist worksteal
+	$(RUN) -m pytest -m slow -n 2 --dist worksteal $(ARGS)
 
 test-installs: $(STAMP)-all
 	$(RUN) -m pytest -m installs tests/test_install.py $(ARGS)

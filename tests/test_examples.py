@@ -60,7 +60,7 @@ def test_the_main_job(tmp_path):
 @pytest.mark.slow
 def test_the_published_size_takes_steps_on_real_scans(tmp_path, semantickitti):
     flags = "--devices 2 --recipe paper --batch-size 2 --steps 2 --dtype bfloat16 --data"
-    example("spvcnn", tmp_path, flags, semantickitti, **QUICK)
+    example("spvcnn", tmp_path, flags, semantickitti)
     losses, _ = records(tmp_path)
     assert len(losses) == 2
     assert np.isfinite(losses).all()
