@@ -144,7 +144,7 @@ class _Loop:
         ):
             while run.step < settings.steps:
                 # A checkpoint comes before its step's evaluation, so a resumed run starts there.
-                if run.step and settings.eval_every and run.step % settings.eval_every == 0:
+                if run.evaluation_due():
                     say(f"step {run.step}: {str(self._evaluate()).splitlines()[-1]}")
                 bar.set_postfix(loss=f"{self._step(stream):.3f}", refresh=False)
                 bar.update()

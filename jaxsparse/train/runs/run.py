@@ -71,6 +71,11 @@ class Run:
             if part is not None:
                 part.log(record)
 
+    def evaluation_due(self) -> bool:
+        """Says whether the state after this step is one to evaluate."""
+        steps, every = (self._description["settings"][name] for name in ("steps", "eval_every"))
+        return self.step == steps or bool(self.step and every and self.step % every == 0)
+
     def save_if_due(self) -> None:
         self._due = self._due or time.monotonic() + _LEAST_SECONDS
         every = self._save_every
@@ -142,7 +147,5 @@ class Run:
         assert self.folder is not None
         with storage.writing(f"to {self.path}"):
             checkpoints.set_aside(self.path, after=self.step)
-        steps, every = (self._description["settings"][name] for name in ("steps", "eval_every"))
-        evaluates = self.step == steps or bool(every and self.step % every == 0)
-        self.folder.begin(self._description, self.step, evaluates)
+        self.folder.begin(self._description, self.step, self.evaluation_due())
         self._board = Board(self.path, self.step) if tensorboard else None
