@@ -49,13 +49,14 @@ def uncommitted(tree: Tree) -> Tree:
     return jax.tree.map(lambda leaf: _as(leaf, jnp.asarray(_copy(leaf))), tree)
 
 
+@jax.jit
 def unshared(tree: Tree) -> Tree:
     """Returns a copy that can be donated: no leaf shares memory with `tree`, or with another.
 
     `jax.device_put` is no such copy, even with `may_alias=False`, if it puts an array on several
     devices of which one already holds it.
     """
-    return jax.tree.map(lambda x: x.copy() if isinstance(x, jax.Array | np.ndarray) else x, tree)
+    return jax.tree.map(lambda x: x.copy(), tree)
 
 
 def distribute(tree: Tree, sharding: NamedSharding) -> Tree:

@@ -85,7 +85,7 @@ class Trainer:
         step = functools.partial(update, graph, task, Rule(optimizer, clip, ema), axis)
         specs: Any = {"in_specs": (P(), P(axis), Gate(P(), P(axis))), "out_specs": P()}
         self._update = jax.jit(jax.shard_map(step, mesh=mesh, **specs), donate_argnums=0)
-        self._learns, moments = optimizer is not None, optimizer and optimizer.init(params)
+        self._learns, moments = optimizer is not None, optimizer and jax.jit(optimizer.init)(params)
         average = ema and Average(np.int32(0), (params, others))
         self._state = distribute(unshared(State(params, others, moments, average)), self._whole)
         self._open = Gate(distribute(np.True_, self._whole), self._votes(False))

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import optax
 
 from jaxsparse.engine.gradient import gradient
+from jaxsparse.kernels.updates import all_finite, either, global_norm
 from jaxsparse.tasks.base import Batches, Task
 from jaxsparse.tensor import Fault
 from jaxsparse.tensor.fault import Cause, fault_when
@@ -85,9 +86,10 @@ def update(
 ) -> tuple[State, Outcome]:
     """Returns the next state, or after a bad step the same one, so that it can be donated."""
     values, grads, others, fault = gradient(graph, task, axis, state.params, state.others, batches)
-    norm = _norm(grads)
+    unclipped = jax.tree.leaves(grads)
+    norm, finite = global_norm(unclipped), jnp.isfinite(values["loss"])
     if rule.clip is not None:
-        scale = jnp.where(jnp.isfinite(norm), rule.clip / jnp.maximum(norm, rule.clip), jnp.nan)
+        scale, finite = rule.clip / jnp.maximum(norm, rule.clip), finite & jnp.isfinite(norm)
         grads = jax.tree.map(lambda grad: grad * scale.astype(grad.dtype), grads)
     updates, moments = rule.optimizer.update(grads, state.optimizer, state.params)
     values = (
@@ -97,12 +99,11 @@ def update(
     average = rule.ema and _averaged(state.average, (params, others), rule.ema)
     updated = State(params, others, moments, average)
 
-    finite = _all_finite(grads, params) & jnp.isfinite(values["loss"])
+    finite &= all_finite(unclipped, jax.tree.leaves(params))
     # As a fault, a veto needs no collective of its own. Nobody reads a vetoed step's cause.
     fault = (fault | fault_when({Cause.OVERFLOW: gate.vetoes})).reduce(axis)
     taken = gate.follows & finite & ~fault.occurred
-    kept = jax.tree.map(lambda new, old: _either(taken, new, old), updated, state)
-    return kept, Outcome(values, taken, finite, fault)
+    return _either(taken, updated, state), Outcome(values, taken, finite, fault)
 
 
 def _learning_rate(optimizer: Any, before: Any, after: Any) -> dict[str, jax.Array]:
@@ -126,22 +127,19 @@ def _averaged(average: Average, latest: Any, decay: float) -> Average:
     return Average(average.updates + 1, jax.tree.map(blend, average.weights, latest))
 
 
-def _norm(grads: Any) -> jax.Array:
-    parts = [leaf.ravel().astype(jnp.float32) for leaf in jax.tree.leaves(grads)]
-    vector = jnp.concatenate([jnp.zeros(0, jnp.float32), *parts])  # See `_all_finite`.
-    return jnp.linalg.norm(jax.lax.optimization_barrier(vector))
-
-
-def _all_finite(grads: Any, params: Any) -> jax.Array:
-    flags = jax.tree.map(lambda a, b: (jnp.isfinite(a) & jnp.isfinite(b)).ravel(), grads, params)
-    # As one vector of bytes, because XLA would compile and launch a reduction for each parameter.
-    vector = jnp.concatenate([jnp.ones(0, bool), *jax.tree.leaves(flags)])
-    return jax.lax.optimization_barrier(vector).all()
-
-
-def _either(taken: jax.Array, new: Any, old: jax.Array) -> jax.Array:
-    if new is old:
-        return old
-    # An optimizer's first update may give its state another type.
-    dtype = jnp.result_type(new)
-    return jnp.where(taken, new, old if old.dtype == dtype else old.astype(dtype))
+def _either(taken: jax.Array, updated: State, state: State) -> State:
+    new, tree = jax.tree.flatten(updated)
+    old, singles = jax.tree.leaves(state), []
+    for i, (a, b) in enumerate(zip(new, old, strict=True)):
+        if a is b:
+            continue
+        # An optimizer's first update may give its state another type.
+        dtype = jnp.result_type(a)
+        if dtype == b.dtype == jnp.float32 and jnp.shape(a) == b.shape != ():
+            singles.append(i)
+        else:
+            new[i] = jnp.where(taken, a, b if b.dtype == dtype else b.astype(dtype))
+    chosen = either(taken, [new[i] for i in singles], [old[i] for i in singles])
+    for i, array in zip(singles, chosen, strict=True):
+        new[i] = array
+    return jax.tree.unflatten(tree, new)

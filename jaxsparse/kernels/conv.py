@@ -148,14 +148,16 @@ kernel_grad_p = Kernel(
 )
 
 
-def _conv_by_x(grad: Any, x: Any, kernel: Any, *rest: Any, transposed: bool, **params: Any) -> Any:
+def conv_by_x(grad: Any, x: Any, kernel: Any, *rest: Any, transposed: bool, **params: Any) -> Any:
+    """Returns the cotangent of `conv_p`'s features."""
     neighbours, inverse, poisoned = rest
     return conv_p(grad, kernel, inverse, neighbours, poisoned, transposed=not transposed, **params)
 
 
-def _conv_by_kernel(
+def conv_by_kernel(
     grad: Any, x: Any, kernel: Any, *rest: Any, transposed: bool, **params: Any
 ) -> Any:
+    """Returns the cotangent of `conv_p`'s kernel."""
     neighbours, inverse, poisoned = rest
     params["wide"] = kernel.aval.dtype != x.dtype
     if transposed:
@@ -166,7 +168,7 @@ def _conv_by_kernel(
 def _kernel_grad_by_x(
     kernel: Any, x: Any, grad: Any, *rest: Any, wide: bool = False, **params: Any
 ) -> Any:
-    return _conv_by_x(grad, x, kernel, *rest, transposed=False, **params)
+    return conv_by_x(grad, x, kernel, *rest, transposed=False, **params)
 
 
 def _kernel_grad_by_grad(
@@ -175,5 +177,5 @@ def _kernel_grad_by_grad(
     return conv_p(x, kernel, *rest, transposed=False, **params)
 
 
-conv_p.define_linear(_conv_by_x, _conv_by_kernel)
+conv_p.define_linear(conv_by_x, conv_by_kernel)
 kernel_grad_p.define_linear(_kernel_grad_by_x, _kernel_grad_by_grad)

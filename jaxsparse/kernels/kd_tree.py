@@ -62,10 +62,10 @@ def search(
     *,
     samples: int,
     k: int,
-) -> jax.Array:
+) -> tuple[jax.Array, jax.Array]:
     """The portable lowering of `neighbours.nearest`."""
     if len(wanted) == 0:
-        return jnp.full_like(query_batch, -1, shape=(0, k))
+        return jnp.full_like(query_batch, -1, shape=(0, k)), jnp.zeros_like(wanted, shape=(0, k))
     tree = _build(places, live_batch(places, batch, samples))
     parts = -(-len(wanted) // _QUERIES)
     index = jnp.arange(parts * -(-len(wanted) // parts)).reshape(parts, -1)
@@ -74,7 +74,8 @@ def search(
     found = jax.lax.map(
         lambda part: _walk(tree, part[0], part[1], limit, k), (take_rows(wanted, index), asking)
     )
-    return found.reshape(-1, k)[: len(wanted)]
+    rows, squares = (part.reshape(-1, k)[: len(wanted)] for part in found)
+    return rows, squares
 
 
 def _build(places: jax.Array, batch: jax.Array) -> _Tree:
@@ -121,7 +122,7 @@ def _before(a: tuple[jax.Array, jax.Array], b: tuple[jax.Array, jax.Array]) -> j
     return (a[0] < b[0]) | ((a[0] == b[0]) & (a[1] < b[1]))
 
 
-def _walk(tree: _Tree, here: jax.Array, sample: jax.Array, limit: jax.Array, k: int) -> jax.Array:
+def _walk(tree: _Tree, here: jax.Array, sample: jax.Array, limit: jax.Array, k: int) -> Any:
     """A query is at a node, or at 0 when it is done. Bit j of its `trail` is set if the sibling of
     the node's ancestor j levels up has yet to be tried."""
     leaves = len(tree.rows)
@@ -163,5 +164,5 @@ def _walk(tree: _Tree, here: jax.Array, sample: jax.Array, limit: jax.Array, k: 
     node, shape = (sample >= 0).astype(jnp.int32), (len(here), k)
     best = jnp.full(shape, limit, here.dtype), jnp.full(shape, _NONE, jnp.int32)
     start = vary_together(node, jnp.zeros_like(node), *best)
-    rows = jax.lax.while_loop(lambda state: state[0].any(), take_leaf, start)[-1]
-    return jnp.where(rows == _NONE, -1, rows)
+    squares, rows = jax.lax.while_loop(lambda state: state[0].any(), take_leaf, start)[-2:]
+    return jnp.where(rows == _NONE, -1, rows), jnp.where(rows == _NONE, 0, squares)

@@ -18,13 +18,17 @@ def nearest(
     radius: Any,
     samples: int,
     k: int,
-) -> jax.Array:
-    """Returns int32 [M, k]: the rows within the radius, by distance and then by row, or -1."""
+) -> tuple[jax.Array, jax.Array]:
+    """Returns int32 [M, k]: the rows within the radius, by distance and then by row, or -1.
+
+    Their squared distances follow, as constants, with zeros beside -1.
+    """
     dtype = jnp.result_type(places, wanted)
     places, wanted, radius = (
         jax.lax.stop_gradient(jnp.asarray(x, dtype)) for x in (places, wanted, radius)
     )
-    return nearest_p(places, batch, wanted, query_batch, radius, samples=samples, k=k)
+    index, squares = nearest_p(places, batch, wanted, query_batch, radius, samples=samples, k=k)
+    return index, squares
 
 
 def farthest(places: jax.Array, batch: jax.Array, samples: int, count: int) -> jax.Array:
@@ -52,12 +56,17 @@ def _is_native(places: Any, *_: Any) -> bool:
     return places.dtype == jnp.float32
 
 
+def _nearest_shapes(places: Any, _: Any, wanted: Any, *__: Any, samples: int, k: int) -> Any:
+    return Shape((wanted.shape[0], k), jnp.int32), Shape((wanted.shape[0], k), places.dtype)
+
+
 nearest_p = Kernel(
     "nearest",
-    lambda places, batch, wanted, *_, samples, k: Shape((wanted.shape[0], k), jnp.int32),
+    _nearest_shapes,
     kd_tree.search,
     is_native=_is_native,
     attributes=["samples"],
+    multiple_results=True,
 )
 farthest_p = Kernel(
     "farthest",

@@ -19,6 +19,7 @@ from jax.interpreters import ad
 from jax.typing import ArrayLike
 
 from jaxsparse.kernels.backends import Backend, current_backend
+from jaxsparse.kernels.barrier import barrier
 from jaxsparse.kernels.primitive import (
     CudaCall,
     Kernel,
@@ -137,9 +138,16 @@ def _affine_shapes(x: Any, *_: Any, **__: Any) -> Shape:
 
 
 def _affine_portable(
-    x: jax.Array, coefficients: jax.Array, center: jax.Array, *masks: Any, apart: bool = False
+    x: jax.Array,
+    coefficients: jax.Array,
+    center: jax.Array,
+    *masks: Any,
+    apart: bool = False,
+    backend: Backend | None = None,
 ) -> jax.Array:
     mask = _gated(x, center, *masks)
+    if apart:
+        coefficients = barrier(coefficients, backend)
     slope, shift = coefficients[0], coefficients[1]
     if apart:  # As vectors, XLA computes them in one kernel with the gradients of scale and bias.
         slope, shift = jax.lax.optimization_barrier((slope, shift))
@@ -170,7 +178,7 @@ moments_p = Kernel(
 sums_p = Kernel(
     "sums", _sums_shapes, _sums_portable, is_native=_sums_is_native, on_cuda=_sums_on_cuda
 )
-affine_p = Kernel("affine", _affine_shapes, _affine_portable, is_native=None)
+affine_p = Kernel("affine", _affine_shapes, _affine_portable, is_native=None, composed=True)
 
 
 def _moments_jvp(primals: Any, tangents: Any, *, backend: Backend) -> Any:

@@ -115,6 +115,7 @@ class Kernel:
         rounded to the first one's type.
       composed: says that `portable` is made of other kernels, and takes their `backend`.
       on_cpu: whether there is a CPU handler. If not, `portable` runs there.
+      in_place: the CPU handler's results are the memory of its first operands.
       multiple_results: whether `shapes` and `portable` return tuples.
     """
 
@@ -132,6 +133,7 @@ class Kernel:
         rounded_operand: int | None = None,
         composed: bool = False,
         on_cpu: bool = True,
+        in_place: bool = False,
         multiple_results: bool = False,
     ) -> None:
         self.name = name
@@ -145,6 +147,7 @@ class Kernel:
         self._rounded_operand = rounded_operand
         self._composed = composed
         self._on_cpu = on_cpu
+        self._in_place = in_place
         self._tangents: Sequence[Callable[..., Any]] = ()
 
         self.primitive = Primitive(native.target_name(name))
@@ -289,7 +292,8 @@ class Kernel:
         native.cpu_module()
         given = range(len(operands))
         used = [i for i in self._native_operands or given if i in given]  # Some are optional.
-        return jax.ffi.ffi_lowering(native.target_name(self.name))(
+        aliases = {i: i for i in range(len(ctx.avals_out)) if self._in_place}
+        return jax.ffi.ffi_lowering(native.target_name(self.name), operand_output_aliases=aliases)(
             ctx.replace(avals_in=[ctx.avals_in[i] for i in used]),
             *(operands[i] for i in used),
             **_as_attributes({name: params[name] for name in self._attributes}),

@@ -9,6 +9,7 @@ import jax
 from flax import nnx
 
 from jaxsparse.extend import assume_sorted, is_sorted, unchecked_tensor
+from jaxsparse.kernels.barrier import never
 from jaxsparse.tensor import Fault, Grid, SparseTensor
 
 
@@ -50,5 +51,4 @@ def recomputed(
 
 def _after(array: jax.Array, fault: Fault) -> Fault:
     """Returns the same fault, as a value that depends on the array. Every convolution reads it."""
-    probe = jax.lax.stop_gradient(array)[:1, :1].sum()
-    return jax.tree.map(lambda state: state | ((probe > 1) & (probe < 0)), fault)
+    return jax.tree.map(lambda state: state | never(array), fault)

@@ -8,9 +8,11 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 
+from jaxsparse.kernels.barrier import barrier
 from jaxsparse.kernels.primitive import accumulator
 from jaxsparse.tensor import Tensor
 from jaxsparse.tensor.arguments import as_float
+from jaxsparse.tensor.base import with_recipe
 
 X = TypeVar("X", bound=Tensor[Any] | jax.Array)
 
@@ -27,7 +29,9 @@ def leaky_relu(x: X, negative_slope: float = 0.01) -> X:
 
 def gelu(x: X, approximate: bool = False) -> X:
     """Like `relu`, for GELU. By default it is the exact one, as in PyTorch and unlike in JAX."""
-    return _applied(jax.nn.gelu if approximate else _gelu, x)
+    function = jax.nn.gelu if approximate else _gelu
+    y = _applied(function, x)
+    return with_recipe(y, function, x.feats) if isinstance(x, Tensor) else y
 
 
 def silu(x: X) -> X:
@@ -73,4 +77,4 @@ def _gelu_tangent(primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> Any:
     # With the forward pass's own erf here, XLA would keep all its values until the backward pass.
     below = (1 - jax.lax.erf(wide * -math.sqrt(0.5))) / 2
     slope = below + wide * jnp.exp(-jnp.square(wide) / 2) / math.sqrt(2 * math.pi)
-    return _exact_gelu(x), dot * slope.astype(x.dtype)
+    return _exact_gelu(x), barrier(dot) * slope.astype(x.dtype)

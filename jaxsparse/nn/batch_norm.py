@@ -14,11 +14,11 @@ from jaxsparse.nn.conversion import convert
 from jaxsparse.nn.inputs import require_channels, require_own_mask
 from jaxsparse.nn.parameters import scale_and_bias
 from jaxsparse.ops.mapped_axes import shared_axis
-from jaxsparse.ops.norm import masked_rows, normalize, statistics
+from jaxsparse.ops.norm import masked_rows, normalize, rectified, statistics
 from jaxsparse.ops.product import Measured
 from jaxsparse.tensor import Fault, Tensor
 from jaxsparse.tensor.arguments import as_array
-from jaxsparse.tensor.base import T
+from jaxsparse.tensor.base import T, with_recipe
 from jaxsparse.tensor.hints import explains_calls
 
 Model = TypeVar("Model")
@@ -70,7 +70,7 @@ class BatchNorm(nnx.BatchNorm):
             return normalize_tensor(self, x, inferring, relu, Measured())
         x = as_array(x, "x")
         rows, mask = masked_rows(x, mask, self.axis)
-        rows, _ = _normalize(self, rows, mask, Fault(), inferring, relu, Measured())
+        rows, *_ = _normalize(self, rows, mask, Fault(), inferring, relu, Measured())
         return jnp.moveaxis(rows.reshape(jnp.moveaxis(x, self.axis, -1).shape), -1, self.axis)
 
 
@@ -104,8 +104,10 @@ def is_inferring(layer: BatchNorm, use_running_average: bool | None = None) -> b
 
 def normalize_tensor(layer: BatchNorm, x: T, inferring: bool, relu: bool, known: Measured) -> T:
     """Calls the layer on a tensor. `known` is what the product that made it has measured."""
-    feats, fault = _normalize(layer, x.feats, x.mask[:, None], x.fault, inferring, relu, known)
-    return tensor_on(feats, dataclasses.replace(x.layout, fault=fault), masked=True)
+    mask = x.mask[:, None]
+    feats, fault, operands = _normalize(layer, x.feats, mask, x.fault, inferring, relu, known)
+    y = tensor_on(feats, dataclasses.replace(x.layout, fault=fault), masked=True)
+    return with_recipe(y, rectified, *operands, mask) if relu else y
 
 
 @jax.named_scope("BatchNorm")
@@ -117,7 +119,8 @@ def _normalize(
     inferring: bool,
     relu: bool,
     known: Measured,
-) -> tuple[jax.Array, Fault]:
+) -> tuple[jax.Array, Fault, tuple[jax.Array, ...]]:
+    """Returns the result, its fault, and the first operands of the `affine` that made it."""
     require_channels(layer, layer.num_features, rows.shape[1])
     scale, bias = scale_and_bias(layer)
     running = layer.mean[...], layer.var[...]
@@ -134,7 +137,8 @@ def _normalize(
             running, stats, count, fault, float(layer.momentum)
         )
     options = layer.epsilon, bool(relu), known.coefficients
-    return normalize(rows, mask, stats, scale, bias, *options), fault
+    result, *operands = normalize(rows, mask, stats, scale, bias, *options)
+    return result, fault, (rows, *operands)
 
 
 @jax.jit

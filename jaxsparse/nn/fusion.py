@@ -6,6 +6,8 @@ import jax
 import jax.numpy as jnp
 from flax.nnx.nn import dtypes
 
+from jaxsparse.extend import common_layout, mark_fault, unchecked_tensor
+from jaxsparse.kernels.barrier import barrier
 from jaxsparse.nn import activation
 from jaxsparse.nn.batch_norm import BatchNorm, SyncBatchNorm, is_inferring, normalize_tensor
 from jaxsparse.nn.conv import Conv, ConvTranspose, plan_conv
@@ -14,7 +16,7 @@ from jaxsparse.nn.parameters import Planned, scale_and_bias
 from jaxsparse.ops.mapped_axes import shared_axis
 from jaxsparse.ops.norm import affine_operands
 from jaxsparse.ops.product import Measured
-from jaxsparse.tensor import Tensor
+from jaxsparse.tensor import Fault, Tensor
 
 
 def normed(layer: Any, norm: Any, x: Any, residual: Any, relu: bool, **options: Any) -> Any:
@@ -42,8 +44,24 @@ def normed(layer: Any, norm: Any, x: Any, residual: Any, relu: bool, **options: 
 
 def add_residual(y: Any, residual: Any, relu: bool) -> Any:
     """Returns y, plus the residual if there is one, then ReLU if asked."""
+    if relu and isinstance(y, Tensor) and _is_like(residual, type(y), y.feats.shape, y.feats.dtype):
+        layout = common_layout(y.layout, residual.layout, "+")
+        return unchecked_tensor(_rectified_sum(y.feats, residual.feats, layout.fault), layout)
     y = y if residual is None else y + residual
     return activation.relu(y) if relu else y
+
+
+@jax.custom_jvp
+@jax.jit
+def _rectified_sum(a: jax.Array, b: jax.Array, fault: Fault) -> jax.Array:
+    """One pass in each direction, and the gradient reads only the result."""
+    return barrier(jnp.maximum(mark_fault(a + b, fault), 0))
+
+
+@_rectified_sum.defjvp
+def _rectified_sum_jvp(primals: Any, tangents: Any) -> Any:
+    out = _rectified_sum(*primals)
+    return out, jnp.where(out > 0, barrier(tangents[0] + tangents[1]), 0)
 
 
 def _is_plain(layer: Any, x: Any) -> bool:
@@ -64,11 +82,12 @@ def _takes_as_it_is(norm: BatchNorm, planned: Planned[Any]) -> bool:
 
 def _can_add(planned: Planned[Any], residual: Any) -> bool:
     product = planned.product
-    return (
-        type(residual) is product.kind
-        and residual.feats.shape == (product.layout.rows, product.factors.kernel.shape[-1])
-        and residual.feats.dtype == product.factors.feats.dtype
-    )
+    shape = product.layout.rows, product.factors.kernel.shape[-1]
+    return _is_like(residual, product.kind, shape, product.factors.feats.dtype)
+
+
+def _is_like(x: Any, kind: Any, shape: tuple[int, ...], dtype: Any) -> bool:
+    return type(x) is kind and x.feats.shape == shape and x.feats.dtype == dtype
 
 
 def _measured(planned: Planned[Any], norm: BatchNorm) -> tuple[Any, Measured]:

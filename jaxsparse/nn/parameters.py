@@ -10,7 +10,7 @@ from flax.nnx.nn import dtypes
 
 from jaxsparse.extend import unchecked_tensor
 from jaxsparse.ops.product import Product
-from jaxsparse.tensor.base import T
+from jaxsparse.tensor.base import T, recipe_of
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -37,7 +37,7 @@ def plan(layer: Any, x: T, multiply: Callable[[T, jax.Array], Product[T]]) -> Pl
         product = multiply(unchecked_tensor(feats, x.layout), kernel)
     if layer.promote_dtype is dtypes.promote_dtype and stored.dtype == jnp.float32:
         # The product rounds it just the same, and then its gradient needs no cast.
-        product = product.with_kernel(stored)
+        product = product.with_factors(kernel=stored, recipe=recipe_of(x))
     return Planned(name, product, bias)
 
 

@@ -14,7 +14,7 @@ from jaxsparse.nn.parameters import scale_and_bias
 from jaxsparse.ops.gather_scatter import gather_rows, reduce_rows
 from jaxsparse.tensor import Tensor
 from jaxsparse.tensor.arguments import as_float
-from jaxsparse.tensor.base import T
+from jaxsparse.tensor.base import T, with_recipe
 
 
 class InstanceNorm(nnx.InstanceNorm):
@@ -51,8 +51,13 @@ class LayerNorm(nnx.LayerNorm):
         feats, scale, bias = self.promote_dtype((as_float(x.feats), scale, bias), dtype=self.dtype)
         with jax.named_scope(type(self).__name__):
             rows, _ = row_norm(feats.astype(accumulator(feats.dtype)), float(self.epsilon))
-            rows = rows if scale is None else rows * scale
-            return x.replace(feats=(rows if bias is None else rows + bias).astype(feats.dtype))
+            y = x.replace(feats=_scaled(rows, scale, bias).astype(feats.dtype))
+        return with_recipe(y, _scaled, rows, scale, bias)
+
+
+def _scaled(rows: jax.Array, scale: jax.Array | None, bias: jax.Array | None) -> jax.Array:
+    rows = rows if scale is None else rows * scale
+    return rows if bias is None else rows + bias
 
 
 def _check(layer: Any, x: Tensor[Any], mask: Any, channels: int, **defaults: Any) -> None:

@@ -11,6 +11,7 @@ from jaxsparse.errors import SparseError
 from jaxsparse.extend import Tensor, mark_fault, require_same_space, require_tensor
 from jaxsparse.kernels.kd_tree import squared_distance
 from jaxsparse.kernels.neighbours import farthest, nearest
+from jaxsparse.kernels.norm import with_value
 from jaxsparse.ops.gather_scatter import gather
 from jaxsparse.tensor import SparseTensor
 from jaxsparse.tensor.arguments import static_int
@@ -63,13 +64,13 @@ def _search(
     layout = require_tensor(x, Tensor, f"{name}'s first argument").layout
     require_same_space(layout, require_tensor(queries, Tensor, f"{name}'s queries").layout, name)
     k, places, wanted = static_int(k, "k", 1), _places(x), _places(queries)
-    index = nearest(places, x.batch, wanted, queries.batch, radius, x.batch_size, k)
-    return index, mark_fault(_distances(places, wanted, index), x.fault | queries.fault)
+    index, squares = nearest(places, x.batch, wanted, queries.batch, radius, x.batch_size, k)
+    return index, mark_fault(_distances(places, wanted, index, squares), x.fault | queries.fault)
 
 
 @jax.jit
-def _distances(places: jax.Array, wanted: jax.Array, index: jax.Array) -> jax.Array:
-    squares = squared_distance(wanted[:, None], gather(places, index))
+def _distances(places: jax.Array, wanted: jax.Array, index: jax.Array, known: Any) -> jax.Array:
+    squares = with_value(squared_distance(wanted[:, None], gather(places, index)), known)
     apart = squares > 0  # The root has no derivative at zero.
     distance = jnp.where(apart, jnp.sqrt(jnp.where(apart, squares, 1)), 0)
     return jnp.where(index >= 0, distance, jnp.inf)

@@ -12,6 +12,7 @@ from jax.interpreters import ad
 
 from jaxsparse.errors import SparseError
 from jaxsparse.kernels import norm as kernels
+from jaxsparse.kernels.barrier import barrier
 from jaxsparse.kernels.merge_moments import merge_moments, table_row
 from jaxsparse.kernels.primitive import accumulator, in_own_row, no_tangent, vary_together
 from jaxsparse.ops.mapped_axes import bound_axis, refuse_untracked_gradient
@@ -94,15 +95,24 @@ def normalize(
     epsilon: float,
     relu: bool,
     known: jax.Array | None = None,
-) -> jax.Array:
+) -> tuple[jax.Array, jax.Array, jax.Array]:
     """Returns `(rows - mean) / sqrt(var + epsilon) * scale + bias` under the mask, else 0.
 
-    `known` has the values of the coefficients, if they have been computed already.
+    Its coefficients and center follow. `known` has the coefficients, if they were computed already.
     """
     coefficients, center = affine_operands(stats, scale, bias, epsilon, rows.dtype)
     if known is not None:
         coefficients = kernels.with_value(coefficients, known)
-    return kernels.affine(rows, coefficients, center, mask, relu)
+    coefficients = barrier(coefficients)
+    result = kernels.affine(rows, coefficients, center, mask, relu)
+    return result, jax.lax.stop_gradient(coefficients), center
+
+
+def rectified(
+    rows: jax.Array, coefficients: jax.Array, center: jax.Array, mask: jax.Array
+) -> jax.Array:
+    """Repeats `normalize` with ReLU, from the coefficients and center that it gave."""
+    return kernels.affine(rows, coefficients, center, mask, relu=True)
 
 
 @functools.partial(jax.jit, static_argnums=(3, 4))

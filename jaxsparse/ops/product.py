@@ -10,11 +10,13 @@ import jax.numpy as jnp
 from jax.lax import PrecisionLike
 
 from jaxsparse.extend import Layout, common_layout, unchecked_tensor
+from jaxsparse.kernels.conv import conv_params
 from jaxsparse.kernels.conv_norm import conv_affine, conv_coefficients, conv_moments
 from jaxsparse.kernels.groups import grouped_conv
 from jaxsparse.kernels.kernel_map import Window, invert_map, kernel_map
 from jaxsparse.kernels.norm import Moments
 from jaxsparse.kernels.primitive import accumulator
+from jaxsparse.kernels.remake import Recipe, with_remade_input
 from jaxsparse.kernels.sort import Cells
 from jaxsparse.tensor import Fault
 from jaxsparse.tensor.arguments import as_float
@@ -67,17 +69,29 @@ class Factors:
     kernel: jax.Array
     pairs: Windowed | RowWise
     precision: PrecisionLike = dataclasses.field(metadata=STATIC)
+    recipe: Recipe | None = None  # Of the features.
 
     def call(self, function: Any, fault: Fault, *operands: Any, **options: Any) -> Any:
         """Calls a function whose first arguments are those of `kernels.conv.conv`."""
+        options.update(precision=self.precision, mirrored=self.pairs.mirrored)
+        return function(*self._operands(fault), *operands, **options)
+
+    def product(self, function: Any, fault: Fault, *operands: Any, **options: Any) -> Any:
+        """`call`, for a function that returns the product, alone or followed by constants."""
+        if self.recipe is None or self.kernel.shape[-2] != self.feats.shape[1]:
+            return self.call(function, fault, *operands, **options)
+        constant = jax.lax.stop_gradient(self).call(function, fault, *operands, **options)
+        (first, *others), tree = jax.tree.flatten(constant)
+        params = conv_params(self.precision, 1, self.pairs.mirrored)
+        first = with_remade_input(first, self._operands(fault), self.recipe, params)
+        return jax.tree.unflatten(tree, [first, *others])
+
+    def _operands(self, fault: Fault) -> tuple[jax.Array, ...]:
         *window, cin, cout = self.kernel.shape
         kernel = self.kernel.reshape(math.prod(window), cin, cout)
         if kernel.dtype != accumulator(self.feats.dtype):
             kernel = kernel.astype(self.feats.dtype)
-        options.update(precision=self.precision, mirrored=self.pairs.mirrored)
-        return function(
-            self.feats, *self.pairs.operands(kernel), fault.occurred, *operands, **options
-        )
+        return self.feats, *self.pairs.operands(kernel), fault.occurred
 
 
 class Measured(NamedTuple):
@@ -108,9 +122,9 @@ class Product(Generic[T]):
         feats = as_float(x.feats.astype(jnp.result_type(x.feats, kernel)))
         return cls(type(x), layout, Factors(feats, kernel, pairs, precision))
 
-    def with_kernel(self, kernel: jax.Array) -> Self:
-        """Returns the same product with another kernel, whose type is that of its gradient."""
-        return dataclasses.replace(self, factors=dataclasses.replace(self.factors, kernel=kernel))
+    def with_factors(self, **changes: Any) -> Self:
+        """Returns the same product with a `recipe`, or a `kernel` of its gradient's type."""
+        return dataclasses.replace(self, factors=dataclasses.replace(self.factors, **changes))
 
     def run(self) -> T:
         """Returns the result."""
@@ -145,14 +159,14 @@ class Product(Generic[T]):
 
 @jax.jit
 def _multiply(factors: Factors, fault: Fault) -> jax.Array:
-    return factors.call(grouped_conv, fault)
+    return factors.product(grouped_conv, fault)
 
 
 @jax.jit
 def _multiply_with_moments(
     factors: Factors, fault: Fault, mask: jax.Array
 ) -> tuple[jax.Array, Moments]:
-    return factors.call(conv_moments, fault, mask[:, None])
+    return factors.product(conv_moments, fault, mask[:, None])
 
 
 @functools.partial(jax.jit, static_argnums=5)
@@ -165,7 +179,7 @@ def _multiply_with_coefficients(
     epsilon: float,
 ) -> tuple[jax.Array, Moments, jax.Array]:
     params = (p.astype(accumulator(factors.feats.dtype)) for p in (scale, bias))
-    return factors.call(conv_coefficients, fault, mask[:, None], *params, epsilon=epsilon)
+    return factors.product(conv_coefficients, fault, mask[:, None], *params, epsilon=epsilon)
 
 
 @functools.partial(jax.jit, static_argnums=6)

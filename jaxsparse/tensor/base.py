@@ -9,6 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsparse.errors import SparseError
+from jaxsparse.kernels.join import join
+from jaxsparse.kernels.remake import Recipe
 from jaxsparse.tensor.arguments import as_array
 from jaxsparse.tensor.fault import Fault, raise_faults, require_whole
 from jaxsparse.tensor.hints import ATTRIBUTES, explains_calls
@@ -26,10 +28,11 @@ class Tensor(Generic[L]):
       feats: [N, C]. Zero on padding, and NaN throughout after a fault.
     """
 
-    __slots__ = ("_layout", "feats")
+    __slots__ = ("_layout", "_recipe", "feats")
     __array_ufunc__ = None  # NumPy leaves `array * tensor` to __rmul__.
     feats: jax.Array
     _layout: L  # The voxels or points.
+    _recipe: Recipe | None  # See `with_recipe`.
 
     def __init__(self, feats: Any, layout: L) -> None:
         feats = as_array(feats, "feats")
@@ -42,7 +45,8 @@ class Tensor(Generic[L]):
             )
         self._set(_clean(feats, layout.mask, layout.fault), layout)
 
-    def _set(self, feats: Any, layout: L) -> Self:
+    def _set(self, feats: Any, layout: L, recipe: Recipe | None = None) -> Self:
+        object.__setattr__(self, "_recipe", recipe)
         object.__setattr__(self, "feats", feats)
         object.__setattr__(self, "_layout", layout)
         return self
@@ -232,7 +236,34 @@ def cat(tensors: Iterable[T]) -> T:
     if isinstance(tensors, Tensor) or not (parts := list(tensors)):
         raise SparseError("cat takes a list of one tensor or more: js.cat([x, y])")
     layout = _layout_of_all(parts, "cat")
-    return parts[0]._on(jnp.concatenate([part.feats for part in parts], axis=1), layout)
+    dtype = jnp.result_type(*(part.feats for part in parts))
+    if not jnp.issubdtype(dtype, jnp.inexact):
+        return parts[0]._on(jnp.concatenate([part.feats for part in parts], axis=1), layout)
+    flags = layout.mask, layout.fault.occurred
+    joined = parts[0]._unchecked(_joined([part.feats for part in parts], *flags), layout)
+    return with_recipe(joined, _joined, [part._recipe or part.feats for part in parts], *flags)
+
+
+@jax.jit
+def _joined(parts: list[Any], mask: jax.Array, poisoned: jax.Array) -> jax.Array:
+    parts = [part() if isinstance(part, Recipe) else part for part in parts]
+    return join([part.astype(jnp.result_type(*parts)) for part in parts], mask, poisoned)
+
+
+def with_recipe(x: T, function: Callable[..., jax.Array], *arguments: Any) -> T:
+    """Returns x, noting that `function(*arguments)` gives its live rows at little cost.
+
+    A layer that takes it then keeps the arguments for its gradient, and not x. The note is lost
+    when x crosses a `jit` or the like. `function` must be the same object in every call.
+    """
+    if not isinstance(x.feats, jax.core.Tracer):
+        return x
+    return object.__new__(type(x))._set(x.feats, x._layout, Recipe(function, *arguments))
+
+
+def recipe_of(x: Tensor[Any]) -> Recipe | None:
+    """Returns what `with_recipe` has noted, if anything."""
+    return x._recipe
 
 
 def require_unstacked(x: T) -> T:

@@ -26,7 +26,9 @@ def test_nearest_equals_a_stable_sort_of_all_distances(rng, backend, ndim, k, ra
     expected = np.argsort(squares, kind="stable")[:, :k]
     expected[np.isinf(np.take_along_axis(squares, expected, axis=1))] = -1
     got = jax.jit(nearest, static_argnums=(5, 6))(places, batch, wanted, asking, radius, 4, k)
-    np.testing.assert_array_equal(got, expected)
+    np.testing.assert_array_equal(got[0], expected)
+    found = np.take_along_axis(squares, expected, axis=1)
+    np.testing.assert_allclose(got[1], np.where(expected >= 0, found, 0), rtol=2e-7)
 
 
 @pytest.mark.parametrize("ndim", [2, 4])
@@ -46,7 +48,7 @@ def test_farthest_equals_the_plain_loop(rng, backend, ndim):
 def test_rows_that_are_not_finite_or_in_no_sample_are_left_out(backend):
     places = np.float32([np.nan, 1, np.inf, 2, 3]).reshape(5, 1, 1) * np.float32([[1], [1]])
     batch = np.int32([0, 0, 0, 7, 0])
-    assert nearest(places, batch, places, batch, np.inf, 1, 3).tolist() == [
+    assert nearest(places, batch, places, batch, np.inf, 1, 3)[0].tolist() == [
         [-1] * 3,
         [1, 4, -1],
         [-1] * 3,

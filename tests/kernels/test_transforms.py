@@ -7,7 +7,10 @@ import pytest
 from jax.sharding import PartitionSpec as P
 
 from jaxsparse.kernels import conv, conv_norm, depthwise, gather_scatter, norm
+from jaxsparse.kernels.barrier import barrier
+from jaxsparse.kernels.join import join
 from jaxsparse.kernels.kernel_map import invert_map
+from jaxsparse.kernels.remake import Recipe, with_remade_input
 from jaxsparse.ops.norm import normalize
 from tests.helpers import assert_trees_close, mesh_of, normal
 from tests.kernels.test_conv import random_map
@@ -51,7 +54,13 @@ def fused_norm(x, w):
         *product, MASK, *w[0], epsilon=1, mirrored=True
     )
     stats = norm.moments(out, MASK, moments)[1]
-    return normalize(out, MASK, stats, *w[0], 1, True, known)
+    return normalize(out, MASK, stats, *w[0], 1, True, known)[0]
+
+
+def remade_line(x, w):
+    operands = jnp.tanh(x), w, LINE, LINE, np.False_
+    known = jax.lax.stop_gradient(conv.conv(*operands, mirrored=True))
+    return with_remade_input(known, operands, Recipe(jnp.tanh, x), conv.conv_params(None, 1, True))
 
 
 def plain_norm(x, w):
@@ -70,6 +79,12 @@ CASES = {
         lambda x, w: conv.conv(x, w, LINE, LINE, np.False_, mirrored=True),
         plain_line,
         ((7, 2), (3, 2, 4)),
+    ),
+    "remade input": (remade_line, lambda x, w: plain_line(jnp.tanh(x), w), ((7, 2), (3, 2, 4))),
+    "join": (
+        lambda a, b: join([barrier(a), b, b], MASK[:, 0], np.False_),
+        lambda a, b: MASK * jnp.hstack([a, b, b]),
+        ((7, 2), (7, 1)),
     ),
     "mirrored depthwise": (
         lambda x, w: depthwise.depthwise(x, w, LINE, LINE, np.False_, mirrored=True),

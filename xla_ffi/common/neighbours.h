@@ -19,11 +19,12 @@ struct Places {
 };
 
 // index[m] lists the rows of query m's sample within the radius: nearest first, of equally near
-// rows the earlier, then -1.
+// rows the earlier, then -1. squares[m] has their squared distances, and zeros beside -1.
 struct Nearest {
   Places rows, queries;
   Table<float> radius;
   Table<int32_t> index;
+  Table<float> squares;
   int64_t samples;
 
   explicit Nearest(const Call& call)
@@ -31,9 +32,11 @@ struct Nearest {
         queries(call, 2),
         radius(call.arg(4).Floats(0)),
         index(call.result(0).Ints(2)),
+        squares(call.result(1).Floats(2)),
         samples(call.attribute<int64_t>("samples")) {
     Require(rows.parts.cols == queries.parts.cols, "rows and queries disagree on axes");
     Require(index.rows == queries.batch.rows && index.cols >= 1, "index needs one row a query");
+    Require(squares.rows == index.rows && squares.cols == index.cols, "results differ in shape");
     Require(samples >= 0 && samples <= INT32_MAX, "samples is out of range");
   }
 };

@@ -23,15 +23,18 @@ void Run(const Args& args, Pool& pool) {
   const Routines& simd = ActiveRoutines();
   if (args.poisoned[0]) return Poison(simd, args);
   const int64_t cols = args.out.cols / args.groups;
-  Convolution(args, simd).Run(pool, [&](int64_t first, int64_t rows, Rows sums) {
+  Convolution(args, simd).Run(pool, [&](int64_t first, int64_t rows, Rows sums, Rows results) {
     const bool adds = args.residual.data != nullptr;
     const RowWindow window(simd, args.residual, adds ? rows : 0);
     const float* residual = adds ? window.Read(first, rows) : nullptr;
     for (int64_t g = 0, c = 0; g < args.groups; ++g, c += cols) {
       const Affine affine{args.center.data + c, args.coefficients.row(0) + c,
                           args.coefficients.row(1) + c, args.relu};
+      const auto own = [&](Rows all) {
+        return Rows{all.data + g * (all.stride / args.groups), all.stride};
+      };
       simd.affine(affine, args.mask.data + first, rows, cols, adds ? residual + c : nullptr,
-                  args.out.cols, {sums.data + g * (sums.stride / args.groups), sums.stride});
+                  args.out.cols, own(sums), own(results));
     }
   });
 }

@@ -54,7 +54,8 @@ class Convolution {
         packed_(args.map.rows * groups_ * words_ * width_) {}
 
   // Called with the float32 sums of each tile, from its first row on, while they are in the cache.
-  using Finish = std::function<void(int64_t first, int64_t rows, Rows sums)>;
+  // It writes the results, whose groups also lie `stride / groups` apart.
+  using Finish = std::function<void(int64_t first, int64_t rows, Rows sums, Rows results)>;
 
   void Run(Pool& pool, const Finish& finish = {}) const {
     pool.ForBlocks(args_.map.rows, RowsFor(1 << 15, depth_ * args_.out.cols),
@@ -111,7 +112,12 @@ class Convolution {
         }
       });
     });
-    if (finish) finish(first, rows, {out, stride});
+    if (finish && float32) {
+      const int64_t cols = args_.out.cols;
+      float* results = static_cast<float*>(args_.out.data) + first * cols;
+      return finish(first, rows, {out, stride}, {results, cols});
+    }
+    if (finish) finish(first, rows, {out, stride}, {out, stride});
     if (!in_place) StoreRuns(simd_, args_.out, first * groups_, rows * groups_, cols_, out);
   }
 

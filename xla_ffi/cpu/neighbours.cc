@@ -89,16 +89,25 @@ void FindNearest(const Nearest& args, Pool& pool) {
   std::vector<KdTree<kAxes>> others;
   if (!own) others = TreeOfEachSample<kAxes>(args.queries, args.samples, pool);
   pool.FillAbsent(args.index.data, args.index.size());
+  pool.ForBlocks(args.squares.size(), 1 << 16, [&](int64_t begin, int64_t end) {
+    std::fill(args.squares.data + begin, args.squares.data + end, 0.0f);
+  });
   pool.For(args.samples, [&](int64_t sample) {
     if (trees[sample].points.empty()) return;
     const auto& queries = (own ? trees : others)[sample].points;
     pool.ForBlocks(queries.size(), 512, [&](int64_t begin, int64_t end) {
       std::vector<Candidate> best(args.index.cols);
       for (int64_t q = begin; q < end; ++q) {
+        int32_t* index = args.index.row(queries[q].row);
+        float* squares = args.squares.row(queries[q].row);
+        __builtin_prefetch(index, 1);  // Shuffled rows lie far apart.
+        __builtin_prefetch(squares, 1);
         std::fill(best.begin(), best.end(), none);
         Search<kAxes>{trees[sample], queries[q].place, &best.front(), &best.back()}.Visit(1);
-        std::transform(best.begin(), best.end(), args.index.row(queries[q].row),
-                       [](Candidate found) { return found.row == INT32_MAX ? -1 : found.row; });
+        for (size_t i = 0; i < best.size() && best[i].row != INT32_MAX; ++i) {
+          index[i] = best[i].row;
+          squares[i] = best[i].squared;
+        }
       }
     });
   });

@@ -5,7 +5,7 @@ from collections.abc import Container
 import jax
 
 from jaxsparse.kernels.backends import TRIAL_MULTIPLY_ADDS, TRIAL_TENSOR_CORES, Backend
-from jaxsparse.kernels.selftest import maps, products, rows, sets
+from jaxsparse.kernels.selftest import arrays, maps, products, rows, sets
 from jaxsparse.kernels.selftest.case import Case, Outcome, run_all
 from jaxsparse.kernels.tensor_cores import is_product
 
@@ -15,7 +15,7 @@ __all__ = ["cases", "check", "label", "run_all"]
 def cases(every_tile: bool = False) -> dict[str, Case]:
     """Returns each kernel's case. `every_tile` adds the sizes that reach all of a GPU's code."""
     calls = products.calls(every_tile) | maps.calls(every_tile) | rows.calls(every_tile)
-    calls |= sets.calls()
+    calls |= sets.calls() | arrays.calls()
     return {name: Case(each) for name, each in calls.items()}
 
 

@@ -56,9 +56,10 @@ def _neighbours(rng: np.random.Generator) -> dict[str, Call]:
     for chosen in far * (_K - 1):
         chosen.append(int(np.argmax(np.nan_to_num(squares[chosen].min(axis=0), posinf=-1))))
     rows = [np.stack([0 * cells, cells], axis=1).astype(np.float32), batch[:, 0]]
+    found = near, np.where(batch >= 0, np.sort(squares)[:, :_K], 0)
     search = functools.partial(nearest_p, samples=2, k=_K)
     sample = functools.partial(farthest_p, samples=2, count=_K)
     return {
-        "nearest": Call("2 samples", search, [*rows, *rows, np.array(np.inf, np.float32)], near),
+        "nearest": Call("2 samples", search, [*rows, *rows, np.array(np.inf, np.float32)], found),
         "farthest": Call("2 samples", sample, rows, np.array(far)),
     }

@@ -10,7 +10,7 @@
 namespace jaxsparse::cpu {
 namespace {
 
-#if defined(__AVX2__)
+#if defined(__AVX2__) && !defined(__AVX512F__)
 // For each set of eight lanes, its members in order, one a byte.
 struct LaneLists {
   uint64_t of[256] = {};
@@ -35,7 +35,18 @@ int64_t Compact(const int32_t* map, int64_t count, int64_t limit, int64_t first,
     for (int64_t j = 0; j < kRun; ++j) all &= map[i + j];
     if (all >= 0) break;
   }
-#if defined(__AVX2__)
+#if defined(__AVX512F__)
+  const __m512i limits = _mm512_set1_epi32(limit), step = _mm512_set1_epi32(16);
+  const __m512i lanes = _mm512_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
+  for (__m512i places = _mm512_add_epi32(_mm512_set1_epi32(first + i), lanes); i + 16 <= count;
+       i += 16, places = _mm512_add_epi32(places, step)) {
+    const __m512i rows = _mm512_loadu_si512(map + i);
+    const __mmask16 present = _mm512_cmplt_epu32_mask(rows, limits);
+    _mm512_storeu_si512(from + found, _mm512_mask_compress_epi32(rows, present, rows));
+    _mm512_storeu_si512(to + found, _mm512_mask_compress_epi32(places, present, places));
+    found += __builtin_popcount(present);
+  }
+#elif defined(__AVX2__)
   const __m256i limits = _mm256_set1_epi32(limit), eight = _mm256_set1_epi32(8);
   for (__m256i base = _mm256_set1_epi32(first + i); i + 8 <= count; i += 8) {
     const __m256i rows = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(map + i));

@@ -35,22 +35,22 @@ void Products(const float* grad, const float* x, const uint8_t* mask, int64_t co
 }
 
 void ApplyAffine(const Affine& map, const uint8_t* mask, int64_t count, int64_t cols,
-                 const float* residual, int64_t residual_stride, Rows x) {
+                 const float* residual, int64_t residual_stride, Rows x, Rows out) {
   const float *center = map.center, *slope = map.slope, *shift = map.shift;
   const float floor = map.relu ? 0 : -__builtin_inff();
-  const auto each_row = [&](const auto& added) {
-    for (int64_t i = 0; i < count; ++i) {
-      float* row = x.data + i * x.stride;
-      const uint32_t keep = mask[i] ? ~0u : 0u;
-      JAXSPARSE_DISJOINT
-      for (int64_t c = 0; c < cols; ++c) {
-        const float y = added((row[c] - center[c]) * slope[c] + shift[c], i, c);
-        row[c] = Bits<float>(Select(y < floor, 0, Bits<uint32_t>(y)) & keep);  // NaN stays.
-      }
-    }
-  };
-  if (residual == nullptr) return each_row([](float y, int64_t, int64_t) { return y; });
-  each_row([=](float y, int64_t i, int64_t c) { return y + residual[i * residual_stride + c]; });
+  for (int64_t i = 0; i < count; ++i) {
+    const float* from = x.data + i * x.stride;
+    float* to = out.data + i * out.stride;
+    const bool live = mask[i];
+    ForEachRun(0, cols, [=](auto run, int64_t c) {
+      const typename decltype(run)::Values zeros{};
+      if (!live) return run.Store(to + c, zeros);
+      auto y = (run.Load(from + c) - run.Load(center + c)) * run.Load(slope + c);
+      y += run.Load(shift + c);
+      if (residual) y += run.Load(residual + i * residual_stride + c);
+      run.Store(to + c, y < floor ? zeros : y);  // NaN stays.
+    });
+  }
 }
 
 }  // namespace

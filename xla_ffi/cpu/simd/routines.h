@@ -108,10 +108,10 @@ struct Routines {
   void (*products)(const float* grad, const float* x, const uint8_t* mask, int64_t count,
                    int64_t cols, const float* center, const float* gate, float* products,
                    float* sum);
-  // Maps the rows of x[:count] that the mask selects in place, adding any residual before the ReLU.
-  // The others become zero.
+  // Maps the rows of x[:count] that the mask selects to out, which may be x, adding any residual
+  // before the ReLU. The others become zero.
   void (*affine)(const Affine& map, const uint8_t* mask, int64_t count, int64_t cols,
-                 const float* residual, int64_t residual_stride, Rows x);
+                 const float* residual, int64_t residual_stride, Rows x, Rows out);
 
   void (*attend)(const Head& head, float* out);
   void (*attend_back)(const Head& head, const HeadGradient& grad);

@@ -85,13 +85,15 @@ void WeightedSum(const Matrix& matrix, const int32_t* index, const float* weight
   WithFormat(matrix, [&](auto format, const auto* data) {
     int64_t col = SumColumns<4>(format, data, 0, cols, index, weights, count, out);
     col = SumColumns<1>(format, data, col, cols, index, weights, count, out);
-    for (; col < cols; ++col) {
-      float sum = 0;
+    ForEachRun<kLanes / 2>(col, cols, [&](auto run, int64_t c) {
+      typename decltype(run)::Values sum{}, values{};
       for (int64_t i = 0; i < count; ++i) {
-        sum += weights[i] * format.Widen(data[index[i] * cols + col]);
+        const auto* row = data + index[i] * cols + c;
+        for (int j = 0; j < run.kSize; ++j) values[j] = format.Widen(row[j]);
+        sum += weights[i] * values;
       }
-      out[col] = sum;
-    }
+      run.Store(out + c, sum);
+    });
   });
 }
 

@@ -39,6 +39,33 @@ JAXSPARSE_INLINE void StoreVector(float* to, Vector vector) {
   __builtin_memcpy(to, &vector, sizeof(Vector));
 }
 
+// So many adjacent columns, as a vector that may be shorter than the instruction set's.
+template <int kCount>
+struct Run {
+  static constexpr int kSize = kCount;
+  typedef float Values __attribute__((vector_size(kCount * sizeof(float))));
+
+  static JAXSPARSE_INLINE Values Load(const float* from) {
+    Values values;
+    __builtin_memcpy(&values, from, sizeof(values));
+    return values;
+  }
+
+  static JAXSPARSE_INLINE void Store(float* to, Values values) {
+    __builtin_memcpy(to, &values, sizeof(values));
+  }
+};
+
+// Calls body(Run, first column) over the columns from `col` on: whole vectors, then their halves.
+// A loop that the compiler vectorises would spend a narrow row's time on its own set-up.
+template <int kCount = kLanes, typename Body>
+JAXSPARSE_INLINE void ForEachRun(int64_t col, int64_t cols, const Body& body) {
+  for (; col + kCount <= cols; col += kCount) body(Run<kCount>{}, col);
+  if constexpr (kCount > 1) {
+    if (col < cols) ForEachRun<kCount / 2>(col, cols, body);
+  }
+}
+
 JAXSPARSE_INLINE int64_t Min(int64_t a, int64_t b) { return a < b ? a : b; }
 JAXSPARSE_INLINE int64_t VectorsFor(int64_t count) { return (count + kLanes - 1) / kLanes; }
 
