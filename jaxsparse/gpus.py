@@ -1,7 +1,7 @@
 """The NVIDIA GPUs that the driver reports, whether or not JAX can use them.
 
-It needs the standard library alone: before anything is installed, the Makefile runs it as a script
-that prints the extra to install and the architectures to build, or nothing.
+It needs the standard library alone, as the build reads it before anything is installed. As a
+script, for the Makefile, it prints the extra to install and the architectures to build, or nothing.
 """
 
 import dataclasses
@@ -30,14 +30,18 @@ def find() -> list[Gpu]:
     return [Gpu(name, int(driver), int(major + minor)) for driver, major, minor, name in rows]
 
 
-def extra_for(gpus: list[Gpu]) -> str | None:
-    """Returns the extra whose JAX plugin runs on these GPUs: an installed one, or the newest."""
-    fitting = [
+def fitting_extras(gpus: list[Gpu]) -> list[str]:
+    """Returns the extras whose JAX plugin runs on these GPUs, newest first."""
+    return [
         extra
         for extra, driver, architecture in (("cuda13", 580, 75), ("cuda12", 525, 52))
         if gpus and all(g.driver >= driver and g.architecture >= architecture for g in gpus)
     ]
-    return max(fitting, key=_has_plugin, default=None)
+
+
+def extra_for(gpus: list[Gpu]) -> str | None:
+    """Returns the one of those that is installed, or else the newest."""
+    return max(fitting_extras(gpus), key=_has_plugin, default=None)
 
 
 def _has_plugin(extra: str) -> bool:

@@ -23,7 +23,7 @@ def target_name(kernel: str) -> str:
 @functools.cache
 def module() -> ModuleType:
     """Returns the extension module, with its handlers registered."""
-    remedy = f"{_REBUILD}, with nvcc of CUDA 12 or newer on the PATH."
+    remedy = f"{_REBUILD}. Before driver 580, that needs nvcc of CUDA 12 on the PATH."
     try:
         loaded = importlib.import_module("_jaxsparse_cuda")
     except ImportError as error:

@@ -1,5 +1,7 @@
 # The CUDA module. It links the CUDA runtime statically, and no other NVIDIA library.
-find_package(CUDAToolkit 12.0 REQUIRED)
+if(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 12.0)
+  message(FATAL_ERROR "${CMAKE_CUDA_COMPILER} is older than CUDA 12")
+endif()
 
 execute_process(COMMAND "${CMAKE_CUDA_COMPILER}" --list-gpu-code OUTPUT_VARIABLE known
                 COMMAND_ERROR_IS_FATAL ANY)
@@ -20,7 +22,7 @@ list(SORT architectures COMPARE NATURAL)
 list(GET architectures -1 newest)
 list(JOIN architectures "," machine_code)
 list(TRANSFORM architectures APPEND -real)
-message(STATUS "jaxsparse: CUDA ${CUDAToolkit_VERSION}, for ${machine_code} and PTX ${newest}")
+message(STATUS "jaxsparse: CUDA ${CMAKE_CUDA_COMPILER_VERSION}, for ${machine_code} and PTX ${newest}")
 
 file(GLOB_RECURSE kernels CONFIGURE_DEPENDS *.cu)
 pybind11_add_module(_jaxsparse_cuda NO_EXTRAS module.cc ${kernels})
@@ -33,7 +35,7 @@ set_target_properties(
              LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}")
 find_package(Threads REQUIRED)
 target_link_libraries(_jaxsparse_cuda PRIVATE Threads::Threads)
-target_include_directories(_jaxsparse_cuda SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+target_include_directories(_jaxsparse_cuda SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
 set_source_files_properties(
   module.cc PROPERTIES COMPILE_DEFINITIONS
                        "JAXSPARSE_MACHINE_CODE=${machine_code};JAXSPARSE_PTX=${newest}")
