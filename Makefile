@@ -2,8 +2,10 @@
 PYTHON ?= python3
 ENV := $(or $(VIRTUAL_ENV),$(if $(filter-out base,$(CONDA_DEFAULT_ENV)),$(CONDA_PREFIX)),$(CURDIR)/.venv)
 RUN := $(ENV)/bin/python
+DIST ?= dist
 NATIVE := $(shell find xla_ffi tests -name '*.cc' -o -name '*.cu' -o -name '*.h')
-BUILD := pyproject.toml xla_ffi/CMakeLists.txt xla_ffi/cuda/CMakeLists.txt $(filter xla_ffi/%,$(NATIVE))
+BUILD := pyproject.toml xla_ffi/build_backend.py xla_ffi/CMakeLists.txt xla_ffi/cuda/CMakeLists.txt \
+  $(filter xla_ffi/%,$(NATIVE))
 
 # Such as "cuda13 90", or nothing where there is no GPU that JAX runs on.
 GPU := $(shell $(PYTHON) -I jaxsparse/gpus.py)
@@ -22,7 +24,7 @@ EMULATED := tests/kernels $(patsubst %,tests/cuda/test_%.py,kernels tiles map_li
 SPVCNN_STEP := tests/models/test_unets.py::test_spvcnn_trains_as_in_torchsparse_and_builds_each_map_once
 
 .PHONY: demo test test-full test-cuda test-aarch64 lint format sanitize emulate cuda-compile
-.PHONY: benchmark gpu-check test-installs
+.PHONY: benchmark gpu-check test-installs docs wheel checked-wheel test-wheel
 
 demo: $(STAMP)
 	$(RUN) examples/train_spvcnn.py $(if $(GPU),,--devices 8) $(ARGS)
@@ -46,6 +48,9 @@ lint: $(STAMP)-all
 	$(ENV)/bin/lint-imports --no-logo
 	$(ENV)/bin/clang-format --dry-run --Werror $(NATIVE)
 
+docs: $(STAMP)-all
+	$(RUN) -m mkdocs build --strict
+
 format: $(STAMP)-all
 	$(RUN) -m ruff check --fix-only .
 	$(RUN) -m ruff format .
@@ -68,21 +73,36 @@ emulate: $(STAMP)-all
 	$(EMULATE) -n 2 --dist worksteal $(or $(ARGS),$(EMULATED))
 	$(if $(ARGS),,JAXSPARSE_TEST_TENSOR_CORES=1 $(EMULATE) '$(SPVCNN_STEP)[False]')
 
-# Needs nvcc, but no GPU. Fails on spills in three generations' code, then runs XLA's GPU compiler.
-cuda-compile: $(STAMP)-all
-	$(RUN) -m pip install --quiet cmake pybind11
+# The sdist, and from it a manylinux wheel with both modules. It needs no toolkit and no GPU.
+wheel: $(STAMP)-all
+	rm -rf build/wheel
+	JAXSPARSE_CUDA=WHEELS JAXSPARSE_CUDA_ARCHITECTURES=$(ARCHITECTURES) \
+	  CMAKE_BUILD_PARALLEL_LEVEL=$$(nproc) $(RUN) -m build --outdir build/wheel
+	PATH="$(ENV)/bin:$$PATH" $(RUN) -m auditwheel repair --wheel-dir $(DIST) build/wheel/*.whl
+	cp build/wheel/*.tar.gz $(DIST)
+
+# The same for three generations of GPU, which fails if a kernel spills.
+checked-wheel:
+	rm -rf build/checked
+	JAXSPARSE_CUDA_STRICT=ON $(MAKE) wheel ARCHITECTURES=75,90,120 DIST=build/checked
+
+# Installs it with no build, beside PyTorch and ONNX. These tests have XLA's usual optimisations.
+test-wheel: checked-wheel
+	$(RUN) -m venv --clear build/wheel-env
+	build/wheel-env/bin/python -m pip install --quiet --only-binary :all: pytest torch==2.13.0 \
+	  "$$(echo build/checked/*.whl)[interop,onnx,files]"
+	JAXSPARSE_TEST_OPTIMISED=1 build/wheel-env/bin/python -m pytest -m 'wheel or optimised' $(ARGS)
+
+# Reads the wheel's machine code, and runs XLA's GPU compiler on its calls.
+cuda-compile: checked-wheel
 	$(RUN) -m pip install --quiet --no-deps --upgrade --target build/cuda-tools \
 	  nvidia-cuda-cuobjdump nvidia-cuda-nvdisasm
-	$(RUN) -m cmake -S xla_ffi -B build/cuda --log-level=WARNING -DCMAKE_BUILD_TYPE=Release \
-	  -DPython_EXECUTABLE=$(RUN) -Dpybind11_DIR="$$($(RUN) -m pybind11 --cmakedir)" \
-	  -DJAXSPARSE_CUDA=ON -DJAXSPARSE_CUDA_STRICT=ON -DJAXSPARSE_CUDA_ARCHITECTURES=75,90,120
-	$(RUN) -m cmake --build build/cuda --parallel 2 --target _jaxsparse_cuda
+	rm -rf build/cuda && $(RUN) -m zipfile --extract build/checked/*.whl build/cuda
 	version=$$($(RUN) -c 'import jax; print(jax.__version__)') && \
 	  $(RUN) -m pip install --quiet --no-deps --upgrade --target build/xla-gpu \
 	  jax-cuda13-plugin==$$version jax-cuda13-pjrt==$$version
-	PATH="$$(echo $(CURDIR)/build/cuda-tools/nvidia/*/bin):$$PATH" JAXSPARSE_CUDA=ON \
-	  PYTHONPATH=build/cuda:build/xla-gpu $(RUN) -m pytest -m '' \
-	  tests/cuda/test_loading.py tests/cuda/test_compile.py tests/cuda/test_machine_code.py
+	PATH="$$(echo $(CURDIR)/build/cuda-tools/nvidia/*/bin):$$PATH" \
+	  PYTHONPATH=build/cuda:build/xla-gpu $(RUN) -m pytest -m cuda_module tests/cuda
 
 # With no network it installs nothing, and uses the Python that is there.
 gpu-check:

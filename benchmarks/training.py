@@ -36,7 +36,7 @@ def memory(data: str | None, rounds: int) -> Iterator[Figure]:
     plain, remat = (apart(_peak, data, remat) for remat in (False, True))
     name = "Peak memory of the process, MinkUNet 1.0, forward and backward"
     yield Figure(
-        f"{name}, over spconv's", plain / peer, None, 1, f"{plain:.2f} GiB over {peer:.2f} GiB"
+        f"{name}, over spconv's", plain / peer, None, 0.7, f"{plain:.2f} GiB over {peer:.2f} GiB"
     )
     yield Figure(
         "The same with remat, over that without", remat / plain, None, 1, f"{remat:.2f} GiB"

@@ -26,7 +26,7 @@ class Workload(NamedTuple):
 
 def networks(cloud: js.data.PointCloud, rounds: int) -> Iterator[Comparison]:
     voxels = scan.voxels(cloud)
-    for width, speedup, share in ((1.0, 1.5, 0.6), (0.5, 2, 0.4)):
+    for width, speedup, shares in ((1.0, 1.5, (0.9, 0.85)), (0.5, 2, (0.4, 0.4))):
         model = ours.minkunet(width)
         weights = ours.weights(model)
         forward = ours.multiply_adds(model, voxels.coords)
@@ -41,7 +41,7 @@ def networks(cloud: js.data.PointCloud, rounds: int) -> Iterator[Comparison]:
             )
             if backward:
                 workload = workload._replace(compared=_logits_and_first_gradient)
-            yield _compare(workload, rounds, speedup, share)
+            yield _compare(workload, rounds, speedup, shares[backward])
 
 
 def layers(cloud: js.data.PointCloud, rounds: int) -> Iterator[Comparison]:

@@ -8,7 +8,6 @@ from jaxsparse.ops import (
     Patches,
     avg_pool,
     broadcast,
-    conv,
     conv_transpose,
     curve_order,
     devoxelize,
@@ -34,6 +33,7 @@ from jaxsparse.ops import (
     unpool,
     voxelize,
 )
+from jaxsparse.ops.conv import conv  # By its own module, or the reference would show that one.
 from jaxsparse.tensor import (
     Fault,
     Grid,

@@ -30,6 +30,11 @@ class PointCloud:
         number of channels leaves None.
       crs: the coordinate system of `xyz` as WKT, or None if none is declared.
       targets: each `Target` by name. A plain array is one for each point.
+
+    Examples:
+      >>> cloud = js.data.PointCloud(np.eye(3), features=[0.2, 0.5, 0.9], labels=[0, 1, 1])
+      >>> len(cloud.select(cloud.labels == 1))
+      2
     """
 
     xyz: np.ndarray

@@ -14,7 +14,7 @@ LOGGER = logging.getLogger("jaxsparse")
 
 def say(message: object, level: int = logging.INFO) -> None:
     """Logs a line. Commands print them all, and by Python's default a program shows warnings."""
-    if processes.place()[0] == 0:
+    if processes.rank_and_count()[0] == 0:
         LOGGER.log(level, "%s", message)
 
 
@@ -31,6 +31,6 @@ def progress_bar(total: int, name: str, *, shown: bool = True, **options: Any) -
         desc=name,
         leave=None,
         mininterval=0.1 if sys.stderr.isatty() else 10,  # A log file keeps every redraw.
-        disable=not shown or processes.place()[0] != 0,
+        disable=not shown or processes.rank_and_count()[0] != 0,
         **options,
     )

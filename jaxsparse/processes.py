@@ -18,7 +18,7 @@ _FIRST_BYTES, _LENGTH_BYTES = 512, 8  # A step's messages fit the first, and so 
 _SHARED = "_jaxsparse_shared"
 
 
-def place() -> tuple[int, int]:
+def rank_and_count() -> tuple[int, int]:
     """Returns this process's index and the number of processes. Alone, it starts no back end."""
     return (
         (jax.process_index(), jax.process_count()) if jax.distributed.is_initialized() else (0, 1)
@@ -51,12 +51,12 @@ def was_shared(error: Exception) -> bool:
 
 def on_first(compute: Callable[[], Any]) -> Any:
     """Like `share`, but only process 0 calls `compute`."""
-    return share(compute if place()[0] == 0 else lambda: None)[0]
+    return share(compute if rank_and_count()[0] == 0 else lambda: None)[0]
 
 
 def map_shared(function: Callable[[Item], Any], items: Sequence[Item]) -> list[Any]:
     """Returns `function` of every item, with each process computing its share. See `share`."""
-    index, count = place()
+    index, count = rank_and_count()
     parts = share(lambda: [function(item) for item in items[index::count]])
     if sum(map(len, parts)) != len(items):
         raise SparseError("the processes see different numbers of files. Give each the same data.")
@@ -64,7 +64,7 @@ def map_shared(function: Callable[[Item], Any], items: Sequence[Item]) -> list[A
 
 
 def _gather(message: str) -> list[str]:
-    if place()[1] == 1:
+    if rank_and_count()[1] == 1:
         return [message]
     data, size = message.encode(), _FIRST_BYTES
     data = len(data).to_bytes(_LENGTH_BYTES, "little") + data

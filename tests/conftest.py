@@ -7,6 +7,8 @@ import pytest
 import jaxsparse as js
 from tests.devices import BACKENDS, DEVICE, IMPLEMENTATIONS, using
 
+pytest_plugins = ["tests.skips"]
+
 
 def pytest_report_header():
     return f"kernels: {DEVICE} ({', '.join(IMPLEMENTATIONS)})"

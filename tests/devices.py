@@ -1,6 +1,7 @@
 """Where the tests run, as JAXSPARSE_TEST_DEVICE says: on the `cpu`, a `gpu`, or the `emulator`.
 
 JAXSPARSE_TEST_MODULE is the path of the emulator, or of another build of the CPU module.
+JAXSPARSE_TEST_OPTIMISED=1 leaves XLA's optimisations on.
 Off the CPU, JAXSPARSE_TEST_TENSOR_CORES=1 puts float32 on tensor cores: see `split_products`.
 """
 
@@ -31,7 +32,7 @@ QUICK = {"JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}
 if jax.__version__.startswith("0.10."):
     QUICK["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} --xla_cpu_use_fusion_emitters=false"
     QUICK["XLA_FLAGS"] = QUICK["XLA_FLAGS"].strip()
-if DEVICE != "gpu":
+if DEVICE != "gpu" and not os.environ.get("JAXSPARSE_TEST_OPTIMISED"):
     jax.config.update("jax_disable_most_optimizations", True)
     with mock.patch.dict(os.environ, QUICK):
         jax.numpy.ones(2)  # XLA reads its flags once.

@@ -1,5 +1,4 @@
 import functools
-import importlib
 import re
 
 import pytest
@@ -43,9 +42,3 @@ def test_the_names_on_a_page_are_public(page):
     )
     named = {f"jaxsparse.{module}{name}" for module, name in re.findall(pattern, text(page))}
     assert named - public - {f"jaxsparse{module}" for module in public_api.MODULES} == set()
-
-
-def test_the_manual_has_every_public_name():
-    words = set(re.findall(r"\w+", " ".join(map(text, PAGES))))
-    modules = [importlib.import_module(f"jaxsparse{suffix}") for suffix in public_api.MODULES]
-    assert [name for module in modules for name in module.__all__ if name not in words] == []

@@ -50,8 +50,11 @@ def test_bad_flags_get_one_line(tmp_path, name, flags, message):
     assert "Traceback" not in result.stderr
 
 
-@pytest.mark.slow
-def test_the_main_job(tmp_path):
+@pytest.mark.wheel
+def test_the_main_job_from_the_wheel(tmp_path):
+    modules = "import jaxsparse, _jaxsparse_cuda as cuda; print(jaxsparse.__file__, cuda.__file__)"
+    assert run_python("-c", modules, cwd=tmp_path).stdout.count("site-packages") == 2
+    assert "All CPU kernels agree" in run_python("-m", "jaxsparse", "doctor", cwd=tmp_path).stdout
     example("spvcnn", tmp_path, "--devices 8")
     losses, scores = records(tmp_path)
     assert losses[-1] < losses[0] / 2

@@ -58,7 +58,7 @@ def install(folder, source, versions, nvcc=False):
     """Returns the Python of a new environment that has the package, with no extra."""
     run(interpreter(versions), "-m", "venv", "env", cwd=folder)
     python = folder / "env/bin/python"
-    build = {"CMAKE_ARGS": "" if nvcc else HIDE_NVCC}
+    build = {"JAXSPARSE_CUDA": "WHEELS"} if nvcc else {"CMAKE_ARGS": HIDE_NVCC}
     if source == "wheel":
         run(sys.executable, "-m", "build", "--sdist", "--outdir", folder, ROOT, cwd=folder)
         sdist = next(folder.glob("*.tar.gz"))
@@ -86,11 +86,8 @@ def main_job(python, folder):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("versions", ["oldest", "newest"])
-def test_the_core_on_a_jax_that_make_test_has_not_used(tmp_path, versions):
-    ours = "oldest" if jax.__version__ == OLDEST["jax"] else "newest"
-    if versions == ours:
-        pytest.skip(f"`make test` runs on the {ours} jax")
+def test_the_core_on_a_jax_that_make_test_has_not_used(tmp_path):
+    versions = "newest" if jax.__version__ == OLDEST["jax"] else "oldest"
     python = install(tmp_path, "wheel", versions)
     run(python, "-m", "pip", "install", "pytest", "pytest-xdist", cwd=tmp_path)
     # One instruction set will do. ops/test_rules.py compares the portable kernels with it.
@@ -103,7 +100,5 @@ def test_the_core_on_a_jax_that_make_test_has_not_used(tmp_path, versions):
 @pytest.mark.parametrize("versions", ["oldest", "newest"])
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_doctor_and_the_main_job_run(tmp_path, source, versions, nvcc):
-    if nvcc and not shutil.which("nvcc"):
-        pytest.skip("needs nvcc")
     losses = main_job(install(tmp_path, source, versions, nvcc), tmp_path)
     assert losses[-1] < losses[0] / 2

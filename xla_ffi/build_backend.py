@@ -11,7 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from scikit_build_core import build
-from scikit_build_core.build import *  # noqa: F403
+
+build_sdist = build.build_sdist
+get_requires_for_build_sdist = build.get_requires_for_build_sdist
+prepare_metadata_for_build_wheel = build.prepare_metadata_for_build_wheel
+prepare_metadata_for_build_editable = build.prepare_metadata_for_build_editable
 
 # Every driver of CUDA 13 runs the code of 13.0, PTX included. CUDA 12's wheels have no nvcc.
 _VERSION = "13.0"

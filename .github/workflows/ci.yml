@@ -8,38 +8,39 @@ on:
 permissions:
   contents: read
 
+env:
+  JAXSPARSE_TEST_STRICT: "1"
+
 jobs:
-  test:
+  check:
+    name: make ${{ matrix.target }} on ${{ matrix.python }}
     runs-on: ubuntu-latest
     timeout-minutes: 45
     strategy:
       fail-fast: false
       matrix:
-        python: ["3.11", "3.13"] # They get the oldest and the newest supported jax.
+        target: [test, sanitize, emulate, cuda-compile]
+        python: ["3.11"] # It gets the oldest supported jax, and 3.13 the newest.
+        include:
+          - { target: test, python: "3.13" }
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
           python-version: ${{ matrix.python }}
-      - run: make test
+      - run: make ${{ matrix.target }}
 
-  # CPU kernels only, for the runner's glibc or a newer one. `build` makes them from the sdist.
+  # Each holds the CPU and the CUDA module. pyproject.toml has the settings.
   wheels:
     runs-on: ubuntu-latest
-    timeout-minutes: 20
+    timeout-minutes: 60
     strategy:
       matrix:
-        python: ["3.11", "3.12", "3.13", "3.14", "3.15"]
+        python: [cp311, cp312, cp313, cp314, cp315]
     steps:
       - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
-        with:
-          python-version: ${{ matrix.python }}
-      - run: python -m pip install build
-      - run: python -m build
-      - run: python -m pip install dist/*.whl
-      - run: jaxsparse doctor
+      - run: pipx run cibuildwheel --only ${{ matrix.python }}-manylinux_x86_64 --output-dir dist
       - uses: actions/upload-artifact@v4
         with:
-          name: dist-${{ matrix.python }}
+          name: wheel-${{ matrix.python }}
           path: dist

@@ -17,7 +17,7 @@ from jaxsparse.data.schema import Schema, named_columns
 from jaxsparse.data.voxels import distinct_rows
 from jaxsparse.errors import SparseError
 from jaxsparse.formats import las, read, units
-from jaxsparse.formats.reading import naming
+from jaxsparse.formats.reading import errors_name_file
 
 # With no declared system, a file is georeferenced if it lies so many units, and so many times its
 # own width, from the origin. No scan in a frame of its own does.
@@ -145,7 +145,7 @@ def _footprint(file: Path, reader: Reader) -> Footprint | None:
     """Returns None for a file that neither lends nor borrows. A bad one fails in its own turn."""
     try:
         if file.suffix.lower() in (".las", ".laz"):
-            with naming(file):
+            with errors_name_file(file):
                 (low, high), crs = las.extent(file), las.declared_crs(file)
         elif len(cloud := read(file, labels=False, fields=(), columns=reader.columns).finite()):
             low, high, crs = cloud.xyz[:, :2].min(axis=0), cloud.xyz[:, :2].max(axis=0), cloud.crs

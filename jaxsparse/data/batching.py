@@ -51,7 +51,7 @@ class Batch:
         return f"Batch(points={self.points!r}, labels={labels}, origin={origin}{targets})"
 
 
-class Placed(NamedTuple):
+class Located(NamedTuple):
     """A cloud with its positions worked out and its voxels counted at each of `STRIDES`."""
 
     cloud: PointCloud
@@ -83,15 +83,21 @@ def collate(
 
     Returns:
       A batch whose points have `feats` [N, C] and `positions` [N, 3], in cells.
+
+    Examples:
+      >>> clouds = [js.data.PointCloud(np.eye(3)), js.data.PointCloud([[1, 2, 3]])]
+      >>> points = js.data.collate(clouds, voxel_size=0.5).points
+      >>> points.batch[:4].tolist(), points.positions[3].tolist()
+      ([0, 0, 0, 1], [2.0, 4.0, 6.0])
     """
     if isinstance(clouds, PointCloud):
         raise SparseError("collate takes a list of clouds: collate([cloud])")
-    placed = [place(cloud, voxel_size) for cloud in clouds]
-    warn_of_scale(placed, voxel_size)
-    return assemble(placed, shards, batch_size, plan, dtype)
+    located = [locate(cloud, voxel_size) for cloud in clouds]
+    warn_of_scale(located, voxel_size)
+    return padded_batch(located, shards, batch_size, plan, dtype)
 
 
-def place(cloud: PointCloud, voxel_size: VoxelSize) -> Placed:
+def locate(cloud: PointCloud, voxel_size: VoxelSize) -> Located:
     """The part of `collate` that needs only one cloud. A loader runs it in parallel."""
     if not isinstance(cloud, PointCloud):
         raise SparseError(f"collate takes js.data.PointCloud objects, not {type(cloud).__name__}")
@@ -115,12 +121,12 @@ def place(cloud: PointCloud, voxel_size: VoxelSize) -> Placed:
 
     voxels = count_by_level(cells.astype(np.int32), len(STRIDES))
     offset = origin * BLOCK * voxel_size
-    return Placed(cloud, positions.T, origin.astype(np.int32), np.array(voxels), offset)
+    return Located(cloud, positions.T, origin.astype(np.int32), np.array(voxels), offset)
 
 
-def warn_of_scale(placed: Sequence[Placed], voxel_size: VoxelSize) -> None:
+def warn_of_scale(located: Sequence[Located], voxel_size: VoxelSize) -> None:
     """Warns if the clouds seem to have another unit than the voxel size."""
-    counts = [p.voxels for p in placed if len(p.cloud) >= _TELLING_POINTS]
+    counts = [p.voxels for p in located if len(p.cloud) >= _TELLING_POINTS]
     if counts and all(voxels[0] == 1 for voxels in counts):
         problem = "each cloud is a single voxel"
     elif counts and all(v[STRIDES.index(16)] >= max(0.99 * v[0], _TELLING_POINTS) for v in counts):
@@ -130,14 +136,14 @@ def warn_of_scale(placed: Sequence[Placed], voxel_size: VoxelSize) -> None:
     warnings.warn(f"at voxel size {voxel_size}, {problem}. Is it in the unit of xyz?", stacklevel=3)
 
 
-def fullest_shard(placed: Sequence[Placed], per_shard: int) -> list[int]:
+def fullest_shard(located: Sequence[Located], per_shard: int) -> list[int]:
     """Returns the most points and voxels at each of `STRIDES`: in a shard, and then in a sample.
 
     The last entry is the longest list among the targets.
     """
-    counts = np.array([[len(p.cloud), *p.voxels] for p in placed])
-    shards = np.add.reduceat(counts, range(0, len(placed), per_shard))
-    longest = max(longest_list(p.cloud) for p in placed)
+    counts = np.array([[len(p.cloud), *p.voxels] for p in located])
+    shards = np.add.reduceat(counts, range(0, len(located), per_shard))
+    longest = max(longest_list(p.cloud) for p in located)
     return [*shards.max(axis=0).tolist(), *counts.max(axis=0).tolist(), longest]
 
 
@@ -147,21 +153,21 @@ def reserve(counts: Sequence[int], plan: CapacityPlan) -> None:
     grow_lists(plan, counts[-1])
 
 
-def assemble(
-    placed: Sequence[Placed],
+def padded_batch(
+    located: Sequence[Located],
     shards: int | None,
     batch_size: int | None,
     plan: CapacityPlan | None,
     dtype: DTypeLike | None = None,
 ) -> Batch:
     """The rest of `collate`."""
-    if not placed:
+    if not located:
         raise SparseError("collate needs at least one cloud")
     count = 1 if shards is None else static_int(shards, "shards", 1)
-    per_shard = _samples_per_shard(len(placed), count, batch_size)
-    clouds = [p.cloud for p in placed]
+    per_shard = _samples_per_shard(len(located), count, batch_size)
+    clouds = [p.cloud for p in located]
     features, label_axes = _features(clouds), _label_axes(clouds)
-    counts = fullest_shard(placed, per_shard)
+    counts = fullest_shard(located, per_shard)
     if plan is None:
         plan, counts = CapacityPlan(headroom=0), _in_size_classes(counts)
     reserve(counts, plan)
@@ -175,7 +181,7 @@ def assemble(
     positions, batch = np.zeros((*shape, 3), np.float32), np.full(shape, -1, np.int32)
     labels = np.full(shape if label_axes else (count, per_shard), -1, np.int32)
     origin, filled = np.zeros((count, per_shard, 3), np.int32), [0] * count
-    for i, item in enumerate(placed):
+    for i, item in enumerate(located):
         shard, sample = divmod(i, per_shard)
         rows = shard, slice(filled[shard], filled[shard] + len(item.cloud))
         filled[shard] += len(item.cloud)
@@ -194,7 +200,7 @@ def assemble(
         unchecked_tensor(feats, plan.apply(points)),
         None if label_axes is None else labels,
         origin,
-        padded_targets(clouds, [p.offset for p in placed], batch, per_shard, max(plan.items, 1)),
+        padded_targets(clouds, [p.offset for p in located], batch, per_shard, max(plan.items, 1)),
     )
     return jax.tree.map(lambda leaf: leaf[0], result) if shards is None else result
 

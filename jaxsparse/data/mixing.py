@@ -15,6 +15,10 @@ def mix3d(first: PointCloud, second: PointCloud) -> PointCloud:
     """Returns the points of both, with the second's centroid moved onto the first's.
 
     That is Mix3D (Nekrasov et al., 3DV 2021): objects appear out of their usual context.
+
+    Examples:
+      >>> len(js.data.mix3d(js.data.PointCloud(np.eye(3)), js.data.PointCloud([[1, 2, 3]])))
+      4
     """
     if len(first) and len(second):
         shift = first.xyz.mean(axis=0) - second.xyz.mean(axis=0)
@@ -26,6 +30,12 @@ def lasermix(first: PointCloud, second: PointCloud, rng: np.random.Generator) ->
     """Returns 3 to 6 bands of the laser's pitch, from each scan in turn.
 
     That is LaserMix (Kong et al., CVPR 2023). Both scans must have their sensor at zero.
+
+    Examples:
+      >>> streets = js.data.SimulatedStreets("train", scans=2, beams=8, columns=40)
+      >>> mixed = js.data.lasermix(streets[0], streets[1], np.random.default_rng(0))
+      >>> 0 < len(mixed) < len(streets[0]) + len(streets[1])
+      True
     """
     if any(target.per != "point" for target in first.targets.values()):
         raise SparseError("lasermix cuts through objects, so it takes only targets for each point")

@@ -27,6 +27,12 @@ def estimate_normals(
       neighbours: so many nearest points, itself included, give a point its least-squares plane.
       viewpoint: [3], which the normals face, such as the sensor's place. The default is the middle
         of the cloud's box, which suits a room.
+
+    Examples:
+      >>> floor = js.data.PointCloud(np.random.rand(50, 3) * [1, 1, 0])
+      >>> cloud = js.data.estimate_normals(floor, viewpoint=[0, 0, 2])
+      >>> cloud.feature_names[2], round(float(cloud.features[0, 2]))
+      ('nz', 1)
     """
     if viewpoint is not None and (np.shape(viewpoint) != (3,) or not np.isfinite(viewpoint).all()):
         raise SparseError(f"viewpoint must be x, y and z; got {viewpoint}")

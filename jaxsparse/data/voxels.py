@@ -37,6 +37,11 @@ def quantize(xyz: Any, voxel_size: VoxelSize, labels: Any = None) -> Quantized:
       xyz: [N, D], finite.
       voxel_size: a number, or one for each axis.
       labels: int [N]. Of equally frequent labels the smallest wins; -1 wins only if it is alone.
+
+    Examples:
+      >>> voxels = js.data.quantize([[0.1, 0, 0], [0.2, 0, 0], [1.5, 0, 0]], voxel_size=1)
+      >>> voxels.coords.tolist(), voxels.inverse.tolist()
+      ([[0, 0, 0], [1, 0, 0]], [0, 0, 1])
     """
     cells = np.floor(in_cells(xyz, voxel_size))
     if np.abs(cells).max(initial=0) > MAX_COORD:

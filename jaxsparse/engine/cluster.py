@@ -26,6 +26,11 @@ def join_processes(
       processes: how many there are. 1 ignores Slurm.
       process_id: this one's index, from 0.
       devices: the GPUs to take. By default that is all of them, or under Slurm, one for each task.
+
+    Examples:
+      >>> train.join_processes()  # Outside Slurm, this process is alone.
+      >>> jax.process_count()
+      1
     """
     slurm = "SLURM_STEP_NODELIST" in os.environ  # Only `srun` sets it.
     if processes is None and slurm:

@@ -25,6 +25,10 @@ def make_mesh(*, devices: int | None = None, platform: str | None = None) -> Mes
     Args:
       devices: how many of this process's. The default is every accelerator, or one CPU device.
       platform: "cpu", "gpu" or "tpu". The default is the accelerators, if there are any.
+
+    Examples:
+      >>> dict(train.make_mesh(devices=8).shape)
+      {'data': 8}
     """
     if devices is not None:
         static_int(devices, "the number of devices", 1)
@@ -37,7 +41,7 @@ def make_mesh(*, devices: int | None = None, platform: str | None = None) -> Mes
             f"JAX has no {platform or 'working'} device; try --platform cpu. ({reason or error})"
         ) from None
 
-    index, members = processes.place()
+    index, members = processes.rank_and_count()
     found = everyone if members == 1 else [d for d in everyone if d.process_index == index]
     count, on_cpu = devices or len(found), found[0].platform == "cpu"
     if count > len(found) and on_cpu:

@@ -16,7 +16,7 @@ import numpy as np
 
 from jaxsparse import processes
 from jaxsparse.data import CapacityPlan
-from jaxsparse.data.batching import Placed, assemble, fullest_shard, place, reserve
+from jaxsparse.data.batching import Located, fullest_shard, locate, padded_batch, reserve
 from jaxsparse.engine.capacities import Plans
 from jaxsparse.engine.prefetch import prefetch
 from jaxsparse.errors import SparseError
@@ -49,7 +49,7 @@ class Prepared(NamedTuple):
     """A sample, and each of its clouds with its voxels counted."""
 
     sample: Sample
-    placed: tuple[Placed, ...]
+    located: tuple[Located, ...]
 
 
 Group = tuple[Prepared, ...]  # This process's share of a step.
@@ -115,13 +115,13 @@ def read_sample(
     try:
         if not isinstance(sample := task.sample(dataset, index, settings, rng), Sample):
             raise SparseError("a task's sample must return a train.Sample((cloud,))")
-        return Prepared(sample, tuple(place(c, settings.voxel_size) for c in sample.clouds))
+        return Prepared(sample, tuple(locate(c, settings.voxel_size) for c in sample.clouds))
     except SparseError as error:
         raise SparseError(str(error) if name in str(error) else f"{name}: {error}") from None
 
 
 @contextlib.contextmanager
-def naming(names: Sequence[str], when: str) -> Iterator[None]:
+def errors_name_samples(names: Sequence[str], when: str) -> Iterator[None]:
     """Adds the moment and the samples to the error for a value that is not finite."""
     try:
         yield
@@ -131,7 +131,7 @@ def naming(names: Sequence[str], when: str) -> Iterator[None]:
 
 def require_shares(batch_size: int) -> None:
     """Raises if a process would get no sample of a training batch."""
-    if batch_size < (count := processes.place()[1]):
+    if batch_size < (count := processes.rank_and_count()[1]):
         raise SparseError(f"a batch of {batch_size} leaves one of the {count} processes no sample")
 
 
@@ -142,7 +142,7 @@ class Loader:
         self, positions: range, batch_size: int, shards: int, plans: Plans, crops: bool = False
     ) -> None:
         self._crops = crops
-        self.process, self.count = processes.place()
+        self.process, self.count = processes.rank_and_count()
         self.positions, self.batch_size, self.plans = positions, batch_size, plans
         self.shards, self.per_shard = shards // self.count, math.ceil(batch_size / shards)
         self.own_size = self.shards * self.per_shard
@@ -256,7 +256,7 @@ class Loader:
         return drawn.batches if current else self._assemble(drawn.group, self.plans)
 
     def _count(self, group: Group) -> list[list[int]]:
-        return [fullest_shard(placed, self.per_shard) for placed in _by_place(group)]
+        return [fullest_shard(located, self.per_shard) for located in _by_cloud(group)]
 
     def _grow(self, counts: list[list[list[int]]]) -> None:
         for plan, fullest in zip(self.plans, np.max(counts, axis=0).tolist(), strict=True):
@@ -268,8 +268,10 @@ class Loader:
             self.latest = copy.deepcopy(self.plans)
 
     def _assemble(self, group: Group, plans: Plans) -> Batches:
-        pairs = zip(_by_place(group), copy.deepcopy(plans), strict=True)
-        return tuple(assemble(placed, self.shards, self.own_size, plan) for placed, plan in pairs)
+        pairs = zip(_by_cloud(group), copy.deepcopy(plans), strict=True)
+        return tuple(
+            padded_batch(located, self.shards, self.own_size, plan) for located, plan in pairs
+        )
 
 
 def _stream(opened: contextlib.AbstractContextManager[Loader]) -> Stream:
@@ -279,5 +281,5 @@ def _stream(opened: contextlib.AbstractContextManager[Loader]) -> Stream:
             loader.advance()
 
 
-def _by_place(group: Group) -> list[tuple[Placed, ...]]:
-    return list(zip(*(placed for _, placed in group), strict=True))
+def _by_cloud(group: Group) -> list[tuple[Located, ...]]:
+    return list(zip(*(located for _, located in group), strict=True))

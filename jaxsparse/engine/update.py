@@ -23,7 +23,13 @@ class Scheduled(optax.GradientTransformationExtraArgs):
 def scheduled(
     optimizer: Callable[..., optax.GradientTransformation], schedule: optax.Schedule, **options: Any
 ) -> optax.GradientTransformation:
-    """Returns `optimizer(schedule, **options)`, whose learning rate a run then logs."""
+    """Returns `optimizer(schedule, **options)`, whose learning rate a run then logs.
+
+    Examples:
+      >>> optimizer = train.scheduled(optax.adamw, optax.linear_schedule(0.5, 0, 100))
+      >>> float(optimizer.schedule(50))
+      0.25
+    """
     result = Scheduled(*optax.with_extra_args_support(optimizer(schedule, **options)))
     result.schedule = schedule
     return result

@@ -12,7 +12,7 @@ from jaxsparse.formats import las_copy, pcd_copy, ply_copy, text_copy
 from jaxsparse.formats.atomic import whole_file
 from jaxsparse.formats.blocks import spans
 from jaxsparse.formats.columns import check_names
-from jaxsparse.formats.reading import SUFFIXES, check_file, count_points, naming
+from jaxsparse.formats.reading import SUFFIXES, check_file, count_points, errors_name_file
 from jaxsparse.formats.splicing import check_count
 from jaxsparse.formats.updates import CONFIDENCE, FLOAT, Update, check_field
 
@@ -29,6 +29,10 @@ def labelled_name(source: str | os.PathLike[str]) -> str:
 
     That is the file's own name for a copy, `NAME.label` for a scan `NAME.bin`, and the whole name
     with `.labels` after it for a format that is only read.
+
+    Examples:
+      >>> js.data.labelled_name("tile.laz"), js.data.labelled_name("000000.bin")
+      ('tile.laz', '000000.label')
     """
     source = Path(source)
     if source.suffix.lower() in (*_TEXT, *_COPIES):
@@ -46,7 +50,7 @@ def check_labels(
     """
     source = Path(source)
     check_file(source, SUFFIXES)
-    with naming(source):
+    with errors_name_file(source):
         check_field(field)
         held, holder, way_out = _capacity(source, field)
         for label in map(int, ids):
@@ -83,6 +87,12 @@ def write_labelled(
     Raises:
       SparseError: the count is wrong, a class does not fit, the target exists, or a file cannot
         be read or written.
+
+    Examples:
+      >>> js.data.write("scan.ply", js.data.PointCloud(np.eye(3)))
+      >>> js.data.write_labelled("scan.ply", "labelled.ply", [2, 2, 6])
+      >>> js.data.read("labelled.ply").labels.tolist()
+      [2, 2, 6]
     """
     source, target, labels = Path(source), Path(target), np.asarray(labels)
     if labels.ndim != 1 or (labels.size and labels.dtype.kind not in "iu"):
@@ -91,13 +101,13 @@ def write_labelled(
         )
     check_labels(source, [labels.min(), labels.max()] if labels.size else [], field)
     updates, suffix = [Update(field, labels)], source.suffix.lower()
-    with naming(source):
+    with errors_name_file(source):
         if confidence is not None:
             updates.append(Update(CONFIDENCE, _as_confidence(confidence, len(labels))))
         if columns is not None:
             check_names(columns)
     try:
-        with whole_file(target, replace=False) as file, naming(source, os_errors=False):
+        with whole_file(target, replace=False) as file, errors_name_file(source, os_errors=False):
             if suffix in _TEXT:
                 text_copy.copy(source, file, updates, columns)
             elif suffix in _COPIES:

@@ -87,7 +87,7 @@ def _place(point_format: Any, extra: ExtraBytes, update: Update) -> _Place:
     """Finds the field for an update, and enters in `extra` what changes there."""
     standard = list(point_format.standard_dimension_names)
     single = [name if extra.dtype(index) else "" for index, name in enumerate(extra.names)]
-    index = update.place([*standard, *single])
+    index = update.column_in([*standard, *single])
     if index is None:  # One type whatever the classes, so that a survey's tiles keep one format.
         name, dtype = update.new_name(extra.names), INTEGER if update.is_labels else FLOAT
         return _Place(extra.add(name, dtype), dtype, whole_range(dtype), f"the new field {name}")

@@ -24,7 +24,7 @@ def copy(source: Path, target: BinaryIO, updates: Sequence[Update]) -> None:
         fields, new = header.fields, list(header.fields)
         slots, edits = [], []
         for update in updates:
-            place = update.place(field.name if field.count == 1 else "" for field in fields)
+            place = update.column_in(field.name if field.count == 1 else "" for field in fields)
             old = [] if place is None else [fields[place]]
             name = old[0].name if old else update.new_name(field.name for field in fields)
             dtype = update.stored_type([*(field.dtype for field in old), *_NEW_TYPES])

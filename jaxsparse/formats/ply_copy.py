@@ -35,10 +35,10 @@ def copy(source: Path, target: BinaryIO, updates: Sequence[Update]) -> None:
         end = file.tell()
         copy_bytes(file, target, end - file.seek(header.size))
         if points.lists:
-            changes = sorted(zip(slots, edits, strict=True), key=lambda pair: pair[0].place)[::-1]
+            changes = sorted(zip(slots, edits, strict=True), key=lambda pair: pair[0].span)[::-1]
             for index, row in enumerate(split_rows(file, header, points, points.count)):
                 for slot, edit in changes:  # From the right, as a new cell moves those after it.
-                    row[slice(*slot.place)] = [np.array(edit.values[index], edit.dtype).tobytes()]
+                    row[slice(*slot.span)] = [np.array(edit.values[index], edit.dtype).tobytes()]
                 target.write(b"".join(row))
         else:
             splicing.splice_records(file, target, points.least_bytes, edits)
@@ -48,7 +48,7 @@ def copy(source: Path, target: BinaryIO, updates: Sequence[Update]) -> None:
 def _declare(update: Update, header: Header, lines: list[str]) -> tuple[Slot, Edit]:
     """Enters an update's property in the header's lines, and returns where its values go."""
     points = header.elements[header.point_element]
-    place = update.place(field.name for field in points.scalars)
+    place = update.column_in(field.name for field in points.scalars)
     old = None if place is None else points.scalars[place]
     kept = [header.dtype(old.kind)] if old else []
     kind = "int" if update.is_labels else "float"

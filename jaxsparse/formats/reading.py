@@ -83,6 +83,12 @@ def read(
 
     Raises:
       SparseError: a file is missing, damaged or ambiguous. The message names it.
+
+    Examples:
+      >>> _ = Path("scan.csv").write_text("x,y,z,intensity,class\\n1,2,3,700,2\\n")
+      >>> cloud = js.data.read("scan.csv")
+      >>> cloud.xyz.tolist(), cloud.feature_names, cloud.labels.tolist()
+      ([[1.0, 2.0, 3.0]], ('intensity',), [2])
     """
     path = Path(path)
     if isinstance(fields, str):
@@ -91,7 +97,7 @@ def read(
     own = bool(labels) and label_file is None
     readers = _readers(own, columns)
     check_file(path, readers)
-    with naming(path):
+    with errors_name_file(path):
         cloud = cloud_of(readers[path.suffix.lower()](path), own, fields)
         if declared_crs := _SYSTEMS.get(path.suffix.lower()):
             cloud = dataclasses.replace(cloud, crs=declared_crs(path))
@@ -111,6 +117,12 @@ def read_mesh(path: str | os.PathLike[str]) -> tuple[np.ndarray, np.ndarray]:
     """Returns the vertices (float64 [V, 3]) and triangles (int64 [F, 3]) of an OFF or PLY file.
 
     A polygon becomes a fan of triangles around its first corner. A file with no faces has F = 0.
+
+    Examples:
+      >>> _ = Path("sail.off").write_text("OFF\\n3 1 0\\n0 0 0\\n1 0 0\\n0 1 0\\n3 0 1 2\\n")
+      >>> vertices, triangles = js.data.read_mesh("sail.off")
+      >>> triangles.tolist()
+      [[0, 1, 2]]
     """
     return _read(Path(path), _MESHES)
 
@@ -131,7 +143,7 @@ def check_file(path: Path, suffixes: Collection[str]) -> None:
 
 
 @contextlib.contextmanager
-def naming(path: Path, os_errors: bool = True) -> Iterator[None]:
+def errors_name_file(path: Path, os_errors: bool = True) -> Iterator[None]:
     """Puts a file's name in the errors that come of reading it."""
     try:
         # Damaged floats may be signalling NaNs or overflow; they are kept without a warning.
@@ -149,5 +161,5 @@ def naming(path: Path, os_errors: bool = True) -> Iterator[None]:
 
 def _read(path: Path, readers: Mapping[str, Callable[[Path], T]]) -> T:
     check_file(path, readers)
-    with naming(path):
+    with errors_name_file(path):
         return readers[path.suffix.lower()](path)

@@ -28,7 +28,7 @@ class Slot:
     decimal_mark: str = "."
 
     @property
-    def place(self) -> tuple[int, int]:
+    def span(self) -> tuple[int, int]:
         """The start and the end of the cells that are replaced."""
         return self.column, self.column + (not self.new)
 
@@ -123,7 +123,7 @@ def as_text(file: BinaryIO) -> io.TextIOWrapper:
 
 def fill(lines: list[str], at: int, numbers: list[int], slots: Sequence[Slot], span: slice) -> None:
     """Puts a span of each slot's values into the lines of these numbers. The first is line `at`."""
-    for slot in sorted(slots, key=lambda slot: slot.place)[::-1]:  # A new cell moves later ones.
+    for slot in sorted(slots, key=lambda slot: slot.span)[::-1]:  # A new cell moves later ones.
         match, lead = slot.pattern().match, (slot.separator or " ") if slot.new else ""
         for number, value in zip(numbers, slot.texts(span), strict=True):
             line = lines[number - at]

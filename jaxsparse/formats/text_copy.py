@@ -20,7 +20,7 @@ def copy(
     dialect, slots, added = table.dialect, [], []
     names = table.names if dialect.header else _names(table)
     for update in updates:
-        place = update.place(names)
+        place = update.column_in(names)
         mark = "." if update.is_labels else _decimal_mark(source, table)
         column = len(names) if place is None else place
         slots.append(Slot(dialect.separator, column, place is None, update.values, mark))

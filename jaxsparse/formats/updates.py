@@ -30,7 +30,7 @@ class Update:
     def is_labels(self) -> bool:
         return self.name != CONFIDENCE
 
-    def place(self, names: Iterable[str]) -> int | None:
+    def column_in(self, names: Iterable[str]) -> int | None:
         """Returns which of a file's fields takes the values, in any spelling that `read` takes."""
         if self.name is None:
             return label_place(names)

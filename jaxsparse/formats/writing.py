@@ -33,6 +33,11 @@ def write(path: str | os.PathLike[str], cloud: PointCloud) -> None:
 
     Raises:
       SparseError: the format cannot hold a value, or the file cannot be written.
+
+    Examples:
+      >>> js.data.write("scan.ply", js.data.PointCloud(np.eye(3), labels=[2, 2, 6]))
+      >>> js.data.read("scan.ply").labels.tolist()
+      [2, 2, 6]
     """
     path = Path(path)
     if not isinstance(cloud, PointCloud):

@@ -93,6 +93,10 @@ def predict(
 
     Raises:
       FilesFailed: at the end, if a file could not be read, labelled or written.
+
+    Examples:
+      >>> inference.predict("RUN", "checked.bin", "out", model=nn.Linear, progress=False)[0].name
+      'checked.label'
     """
     pipeline = functools.partial(
         Pipeline, run, model, mesh, tile_voxels, unit, columns, task, views
@@ -138,6 +142,11 @@ def evaluate(
     """Scores a run against the files' own labels. The arguments are those of `predict`.
 
     Labels that the run does not know get a warning, and their points are not scored.
+
+    Examples:
+      >>> scores = inference.evaluate("RUN", "checked.bin", model=nn.Linear, progress=False)
+      >>> int(scores.confusion.sum())  # the labelled points
+      200
     """
     sources = [file for file, _ in clouds_in(as_paths(files))]
     if bare := [f for f in sources if f.suffix.lower() == ".bin" and not scans.label_file(f)]:

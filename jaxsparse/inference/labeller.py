@@ -30,6 +30,11 @@ class Labeller:
     Attributes:
       schema: the run's.
       class_names: likewise.
+
+    Examples:
+      >>> labeller = inference.Labeller("RUN", model=nn.Linear)
+      >>> labeller.probabilities(js.data.read("checked.bin")).shape
+      (200, 19)
     """
 
     def __init__(

@@ -97,7 +97,7 @@ def divided(jobs: Sequence[Job], skip_existing: bool) -> tuple[list[Job], list[J
 
     The parts are of about equal bytes, and of files that follow each other, as neighbours do.
     """
-    index, count = processes.place()
+    index, count = processes.rank_and_count()
     names = "\0".join(os.path.abspath(path) for job in jobs for path in job)
     if len(set(processes.share(lambda: zlib.crc32(os.fsencode(names))))) > 1:
         raise SparseError(

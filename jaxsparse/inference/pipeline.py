@@ -15,7 +15,7 @@ import numpy as np
 from jax.sharding import Mesh
 
 from jaxsparse.data import Batch, CapacityPlan, Dataset, PointCloud, Schema
-from jaxsparse.data.batching import Placed, assemble, fullest_shard, place, reserve
+from jaxsparse.data.batching import Located, fullest_shard, locate, padded_batch, reserve
 from jaxsparse.data.datasets import fields
 from jaxsparse.data.scenes import Reader, Scene, is_las
 from jaxsparse.data.schema import channel_columns, ground, named_columns, written_labels
@@ -69,7 +69,7 @@ class _Piece(NamedTuple):
     result: Result
     share: float  # Of the cloud's work.
     last: bool
-    placed: Placed | None = None  # None for a cloud that is empty or has failed.
+    located: Located | None = None  # None for a cloud that is empty or has failed.
     rows: np.ndarray | None = None
     picks: np.ndarray | None = None
     view: int = 0
@@ -150,7 +150,7 @@ class Pipeline:
                 arrays = () if batch is None else predictor(batch)
                 shards = zip(*arrays, strict=True)
                 for piece in group:
-                    if piece.placed is not None:
+                    if piece.located is not None:
                         classes, chances = (array[piece.picks] for array in next(shards))
                         if classes.min() < 0:
                             piece.result.error = f"{piece.name}: a prediction is not finite"
@@ -167,8 +167,8 @@ class Pipeline:
     def _next_step(self, pieces: Iterator[_Piece]) -> tuple[list[_Piece], Batch | None]:
         devices = self._mesh.size
         group = list(itertools.islice(pieces, devices))
-        placed = [piece.placed for piece in group if piece.placed is not None]
-        return group, assemble(placed, devices, devices, self._plan) if placed else None
+        located = [piece.located for piece in group if piece.located is not None]
+        return group, padded_batch(located, devices, devices, self._plan) if located else None
 
     def _pieces(self, source: Source, shape: tuple[int, ...]) -> Iterator[_Piece]:
         name, result, left = source[0], Result(), 1.0
@@ -181,10 +181,10 @@ class Pipeline:
             self._make_room(cloud, tiles)
             count = len(tiles) * self._views
             for number, (tile, side) in enumerate(itertools.product(tiles, range(self._views)), 1):
-                placed, picks = self._place(cloud, tile, side)
+                located, picks = self._locate(cloud, tile, side)
                 left -= 1 / count
                 own = rows[tile.rows[tile.core]], picks[tile.core]
-                yield _Piece(name, result, 1 / count, number == count, placed, *own, side)
+                yield _Piece(name, result, 1 / count, number == count, located, *own, side)
             if tiles:
                 return
         except SparseError as error:
@@ -222,10 +222,10 @@ class Pipeline:
         if len(tiles) > 1:  # Each growth of the plan would cost a compilation.
             fullest = max(tiles, key=lambda tile: len(tile.rows))
             some = [fullest, *tiles[:: 1 + len(tiles) // _PLANNING_TILES]]
-            counts = [fullest_shard([self._place(cloud, tile)[0]], 1) for tile in some]
+            counts = [fullest_shard([self._locate(cloud, tile)[0]], 1) for tile in some]
             reserve(np.max(counts, axis=0).tolist(), self._plan)
 
-    def _place(self, cloud: PointCloud, tile: Tile, side: int = 0) -> tuple[Placed, np.ndarray]:
+    def _locate(self, cloud: PointCloud, tile: Tile, side: int = 0) -> tuple[Located, np.ndarray]:
         """Prepares a tile as evaluation does. Each of its points takes a row of the result."""
         part = self.schema.moved(cloud.select(tile.rows))
         # Heights over a terrain are features by now, and would not follow a change of scale.
@@ -236,7 +236,7 @@ class Pipeline:
         sample = self._task.sample(tiles, 0, self._settings, None)
         match sample.truth:
             case (np.ndarray(), np.ndarray() as picks) if len(picks) == len(part):
-                return place(sample.clouds[0], self._voxel_size), picks
+                return locate(sample.clouds[0], self._voxel_size), picks
         raise SparseError("to label, a task's sample must keep the truth that Segmentation's has")
 
 

@@ -36,6 +36,11 @@ def write_submission(
 
     The archive's files, `sequences/SS/predictions/NNNNNN.label`, stay beside it. `root` is the data
     set's folder, and the other arguments are those of `predict`.
+
+    Examples:
+      >>> options = {"model": nn.Linear, "progress": False}
+      >>> inference.write_submission("RUN", "KITTI", "out", **options).name
+      'submission.zip'
     """
     out, archive = Path(out), Path(out, "submission.zip")
     scans = SemanticKITTI(root, "test").files

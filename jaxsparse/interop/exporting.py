@@ -45,6 +45,12 @@ def export(
         each voxel set gets all the rows that it can need.
       platforms: some of "cpu", "cuda", "rocm" and "tpu", which need not be present. The default
         is JAX's default back end.
+
+    Examples:
+      >>> x = js.SparseTensor(np.ones((2, 4)), [[0, 0, 0, 0], [0, 0, 0, 1]])
+      >>> exported = js.interop.export(nn.Conv(4, 16, 3, rngs=nnx.Rngs(0)), x)
+      >>> exported.call(x.feats, x.coords)["logits"].shape
+      (2, 16)
     """
     if platforms is not None:
         platforms = [platforms] if isinstance(platforms, str) else list(platforms)

@@ -13,7 +13,7 @@ from jaxsparse.messages import some
 
 
 class Slot(NamedTuple):
-    """A variable, and if it is a convolution's kernel, what converts the stored one."""
+    """A variable, and what converts the stored array, if that is no linear layer's or norm's."""
 
     variable: nnx.Variable
     convert: Callable[[np.ndarray], np.ndarray] | None = None

@@ -16,6 +16,10 @@ def minkowski_kernel(kernel: Any, kernel_size: PerAxis) -> np.ndarray:
     """Converts [volume, Cin, Cout], or [Cin, Cout] for one cell. An int size is a 3-D cube.
 
     For a channelwise kernel [volume, C], pass `kernel[:, None]`.
+
+    Examples:
+      >>> js.interop.minkowski_kernel(np.ones((27, 4, 16)), 3).shape
+      (3, 3, 3, 4, 16)
     """
     window = kernel_shape(kernel_size)
     axes = range(len(window))
@@ -23,7 +27,12 @@ def minkowski_kernel(kernel: Any, kernel_size: PerAxis) -> np.ndarray:
 
 
 def torchsparse_kernel(kernel: Any, kernel_size: PerAxis) -> np.ndarray:
-    """Like `minkowski_kernel`. TorchSparse orders the cells otherwise if their number is even."""
+    """Like `minkowski_kernel`. TorchSparse orders the cells otherwise if their number is even.
+
+    Examples:
+      >>> js.interop.torchsparse_kernel(np.ones((8, 4, 16)), 2).shape
+      (2, 2, 2, 4, 16)
+    """
     window = kernel_shape(kernel_size)
     return minkowski_kernel(kernel, window) if math.prod(window) % 2 else _unfolded(kernel, window)
 
@@ -37,6 +46,10 @@ def spconv_kernel(weight: Any, *, strides: PerAxis = 1, layout: str = "OSI") -> 
         memory as [Cin, Cout] whatever its shape says.
       layout: the order of the output, spatial and input axes: "OSI" from spconv 2.2, "SIO" in 1.x,
         and "SOI" in some checkpoints of 2.0 and 2.1.
+
+    Examples:
+      >>> js.interop.spconv_kernel(np.ones((16, 3, 3, 3, 4))).shape
+      (3, 3, 3, 4, 16)
     """
     one_of(layout, "layout", ("OSI", "SIO", "SOI"))
     stored = as_numpy(weight)

@@ -95,6 +95,12 @@ def load_torchsparse(model: nnx.Module, state_dict: Source) -> None:
 
     Raises:
       SparseError: naming the keys that are missing, extra or misshapen. The model is untouched.
+
+    Examples:
+      >>> model = nnx.Sequential(nn.Conv(4, 16, 3, use_bias=False, rngs=nnx.Rngs(0)), nn.relu)
+      >>> js.interop.load_torchsparse(model, {"0.kernel": np.ones((27, 4, 16))})
+      >>> float(model.layers[0].kernel[...].mean())
+      1.0
     """
     if not isinstance(model, models.SPVCNN | models.MinkUNet):
         _require_own(model, "an SPVCNN, a MinkUNet", "torchsparse")
@@ -110,6 +116,12 @@ def load_minkowski(model: nnx.Module, state_dict: Source) -> None:
 
     It also loads Rigid3DSceneFlow's weights into a `SceneFlow`. In a module of your own, each
     convolution must have MinkowskiEngine's padding.
+
+    Examples:
+      >>> conv = nn.Conv(4, 16, 3, use_bias=False, rngs=nnx.Rngs(0))
+      >>> js.interop.load_minkowski(conv, {"kernel": np.ones((27, 4, 16))})
+      >>> float(conv.kernel[...].mean())
+      1.0
     """
     known = {
         IndoorUNet: _MINKOWSKI_UNET,
@@ -129,6 +141,12 @@ def load_spconv(model: nnx.Module, state_dict: Source) -> None:
 
     Of a whole detector's weights, it takes those under `backbone_3d`. For a module of your own,
     the weights must have the layout of spconv 2.2 and newer.
+
+    Examples:
+      >>> conv = nn.Conv(4, 16, 3, use_bias=False, rngs=nnx.Rngs(0))
+      >>> js.interop.load_spconv(conv, {"weight": np.ones((16, 3, 3, 3, 4))})
+      >>> float(conv.kernel[...].mean())
+      1.0
     """
     if not isinstance(model, models.VoxelBackbone):
         _require_own(model, "a VoxelBackbone", "spconv")

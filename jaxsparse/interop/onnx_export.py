@@ -28,6 +28,12 @@ def export_onnx(
     The arguments, and the names of the inputs and outputs, are `export`'s. The model must compute
     in float32. The file is run in onnxruntime on the example, which should be a real cloud, and is
     returned only if it gives the model's results.
+
+    Examples:
+      >>> x = js.SparseTensor(np.ones((2, 4)), [[0, 0, 0, 0], [0, 0, 0, 1]])
+      >>> contents = js.interop.export_onnx(nn.Linear(4, 16, rngs=nnx.Rngs(0)), x)
+      >>> Path("model.onnx").write_bytes(contents) > 0
+      True
     """
     forward = inference(model, example, rows, keep_capacities)
     if example.feats.dtype != np.float32:

@@ -52,6 +52,15 @@ def load_pointcept(model: PointTransformerV3, state_dict: Source) -> None:
 
     A checkpoint of an encoder alone leaves the model's decoder and head as they are. No key shows
     the version of Pointcept: the released PTv3 weights need `variant="ptv3-v1.5"`.
+
+    Examples:
+      >>> model = js.models.PointTransformerV3(
+      ...     6, 7,
+      ...     enc_depths=(2, 2, 2, 5, 2), enc_channels=(8, 12, 16, 24, 32),
+      ...     enc_num_head=(1, 2, 2, 3, 4), dec_channels=(12, 12, 16, 24),
+      ...     dec_num_head=(2, 2, 2, 3), rngs=nnx.Rngs(0),
+      ... )
+      >>> js.interop.load_pointcept(model, "ptv3.npz")
     """
     form = VARIANTS[_checked(model, "load_pointcept").variant]
     state = pointcept_state(state_dict)
@@ -96,6 +105,12 @@ def pointcept_input(
       scans: one cloud or several, in metres, with features by the names that `js.data.read` gives.
       voxel_size: by default 0.05 with 4 inputs, and else 0.02.
       plan: as in `js.data.collate`.
+
+    Examples:
+      >>> model = js.models.PointTransformerV3(4, 19, width=0.25, rngs=nnx.Rngs(0))
+      >>> scan = js.data.PointCloud(np.eye(3), [0.2, 0.5, 0.9], feature_names=["intensity"])
+      >>> js.interop.pointcept_input(model, scan).points.feats.shape[1]
+      4
     """
     inputs = _checked(model, "pointcept_input").stem.layer.in_features
     if inputs not in _VOXEL_SIZES:

@@ -18,6 +18,7 @@ Converter = Callable[[Convolution, np.ndarray], np.ndarray]
 # What PyTorch calls each variable. MinkowskiEngine wraps some layers in `bn` or `linear`.
 _NAMES = {
     "kernel": ("kernel", "weight", "linear.weight"),
+    "embedding": ("weight",),
     "bias": ("bias", "bn.bias", "linear.bias"),
     "scale": ("weight", "bn.weight"),
     "mean": ("running_mean", "bn.running_mean"),
@@ -34,7 +35,8 @@ def slots_by_path(model: nnx.Module, keys: Collection[str], convert: Converter) 
             names = [".".join([*own[:-1], name]) for name in _NAMES.get(own[-1], own[-1:])]
             key = next((name for name in names if name in keys), names[0])
             is_window = isinstance(layer, Convolution) and own[-1] == "kernel"
-            slots[key] = Slot(node, functools.partial(convert, layer) if is_window else None)
+            as_stored = np.asarray if isinstance(layer, nnx.Embed) else None
+            slots[key] = Slot(node, functools.partial(convert, layer) if is_window else as_stored)
     return slots
 
 

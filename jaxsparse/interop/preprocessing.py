@@ -48,6 +48,11 @@ def spvnas_input(
         weights take one channel of `features`: the remission, from 0 to 1.
       voxel_size: a number, or one for each axis.
       plan: as in `js.data.collate`. One plan for all calls saves compilations.
+
+    Examples:
+      >>> scan = js.data.PointCloud([[1, 0, 0], [2, 0, 0], [1.01, 0, 0]], [0.2, 0.5, 0.9])
+      >>> js.interop.spvnas_input(scan).inverse[0].tolist()
+      [0, 1, 0]
     """
     return joined_input(
         scans, functools.partial(_thin, voxel_size=voxel_size), plan, "spvnas_input"

@@ -48,6 +48,12 @@ def backend(name: str) -> AbstractContextManager[None]:
 
     Outside any such context, `JAXSPARSE_BACKEND` chooses; set it before the first operation. The
     default is `"native"`. Types and platforms that have no native kernel run the portable one.
+
+    Examples:
+      >>> x = js.SparseTensor([[1.0], [10.0], [100.0]], [[0, 0], [0, 1], [0, 4]])
+      >>> with js.backend("portable"):
+      ...     js.conv(x, np.ones((3, 1, 1))).feats.tolist()
+      [[11.0], [11.0], [100.0]]
     """
     return _chosen(_checked(name, "the back end"))
 

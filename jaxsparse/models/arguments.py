@@ -11,7 +11,7 @@ Model = TypeVar("Model")
 Arguments = ParamSpec("Arguments")
 
 
-def remembered(
+def records_arguments(
     init: Callable[Concatenate[Model, Arguments], None],
 ) -> Callable[Concatenate[Model, Arguments], None]:
     """Makes an `__init__` keep its arguments, less `rngs`, as the pairs `_arguments`."""

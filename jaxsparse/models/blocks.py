@@ -13,7 +13,7 @@ from flax.typing import Dtype
 
 from jaxsparse import nn
 from jaxsparse.models.recompute import recomputed
-from jaxsparse.nn.fusion import add_residual, normed
+from jaxsparse.nn.fusion import add_residual, layer_then_norm
 from jaxsparse.tensor import SparseTensor, cat
 from jaxsparse.tensor.arguments import PerAxis
 
@@ -94,7 +94,7 @@ class LayerWithNorm(nnx.Module):
         self.norm = norm
 
     def __call__(self, x: Any, *, residual: Any = None, relu: bool = False, **options: Any) -> Any:
-        return normed(self.layer, self.norm, x, residual, relu, **options)
+        return layer_then_norm(self.layer, self.norm, x, residual, relu, **options)
 
 
 class PointHead(nnx.Module):

@@ -11,7 +11,7 @@ from flax.typing import Dtype
 from jaxsparse import nn, ops
 from jaxsparse.errors import SparseError
 from jaxsparse.extend import require_tensor
-from jaxsparse.models.arguments import remembered
+from jaxsparse.models.arguments import records_arguments
 from jaxsparse.models.blocks import LayerFactory, LayerWithNorm
 from jaxsparse.tensor import Grid, SparseTensor, TensorField, cat
 from jaxsparse.tensor.arguments import static_int
@@ -30,9 +30,15 @@ class FCNN(nnx.Module):
       embedding: the width that is pooled over each cloud.
       dropout: the rate in the head.
       dtype: the type to compute in, such as bfloat16. Parameters and statistics stay float32.
+
+    Examples:
+      >>> model = js.models.FCNN(1, 40, channels=(8,) * 5, embedding=16, rngs=nnx.Rngs(0))
+      >>> points = js.data.collate([js.data.PointCloud(np.eye(3))], 0.5).points
+      >>> nnx.eval_shape(lambda model, points: model(points), model, points).shape
+      (1, 40)
     """
 
-    @remembered
+    @records_arguments
     def __init__(
         self,
         in_features: int,
@@ -88,6 +94,12 @@ class SplatFCNN(FCNN):
     """`FCNN` that splats its points, and reads the four scales by linear interpolation.
 
     Without planned capacities (`CapacityPlan.grow_for`), those take eight rows for each point.
+
+    Examples:
+      >>> model = js.models.SplatFCNN(1, 40, channels=(8,) * 5, embedding=16, rngs=nnx.Rngs(0))
+      >>> points = js.data.collate([js.data.PointCloud(np.eye(3))], 0.5).points
+      >>> nnx.eval_shape(lambda model, points: model(points), model, points).shape
+      (1, 40)
     """
 
     def _to_voxels(self, points: TensorField) -> SparseTensor:

@@ -6,7 +6,7 @@ from typing import ClassVar
 from flax import nnx
 from flax.typing import Dtype
 
-from jaxsparse.models.arguments import remembered
+from jaxsparse.models.arguments import records_arguments
 from jaxsparse.models.blocks import LayerFactory
 from jaxsparse.models.minkunet import CHANNELS, UNet, UNetSizes
 from jaxsparse.tensor.arguments import one_of
@@ -24,7 +24,7 @@ class IndoorUNet(UNet):
     _depths: ClassVar[Widths]
     _variants: ClassVar[Mapping[str, Widths]]
 
-    @remembered
+    @records_arguments
     def __init__(
         self,
         in_features: int,
@@ -52,6 +52,11 @@ class MinkUNet14(IndoorUNet):
     """One residual block in each stage and up. Its variants are A to D.
 
     The arguments are `MinkUNet`'s, and `variant`.
+
+    Examples:
+      >>> model = js.models.MinkUNet14(3, 20, variant="A", width=0.125, rngs=nnx.Rngs(0))
+      >>> model.num_features, model.classifier.out_features
+      (12, 20)
     """
 
     _depths = (1,) * 8
@@ -62,6 +67,11 @@ class MinkUNet18(IndoorUNet):
     """Two residual blocks in each stage and up. Its variants are A, B and D.
 
     The arguments are `MinkUNet`'s, and `variant`.
+
+    Examples:
+      >>> model = js.models.MinkUNet18(3, 20, width=0.125, rngs=nnx.Rngs(0))
+      >>> model.num_features, model.classifier.out_features
+      (12, 20)
     """
 
     _depths = (2,) * 8
@@ -72,6 +82,11 @@ class MinkUNet34(IndoorUNet):
     """23 residual blocks. Its variants are A to C, and C is the same as none.
 
     The arguments are `MinkUNet`'s, and `variant`.
+
+    Examples:
+      >>> model = js.models.MinkUNet34(3, 20, width=0.125, rngs=nnx.Rngs(0))
+      >>> model.num_features, model.classifier.out_features
+      (12, 20)
     """
 
     _depths = (2, 3, 4, 6, 2, 2, 2, 2)
@@ -82,9 +97,14 @@ class MinkUNet34C(MinkUNet34):
     """The ScanNet network. It has 37,856,052 parameters for 3 inputs and 20 classes.
 
     The arguments are `MinkUNet`'s.
+
+    Examples:
+      >>> model = js.models.MinkUNet34C(3, 20, width=0.125, rngs=nnx.Rngs(0))
+      >>> model.num_features, model.classifier.out_features
+      (12, 20)
     """
 
-    @remembered
+    @records_arguments
     def __init__(
         self,
         in_features: int,

@@ -7,7 +7,7 @@ from flax.typing import Dtype
 
 from jaxsparse.errors import SparseError
 from jaxsparse.extend import require_tensor
-from jaxsparse.models.arguments import remembered
+from jaxsparse.models.arguments import records_arguments
 from jaxsparse.models.blocks import Down, LayerFactory, PointHead, Up, classified
 from jaxsparse.ops import devoxelize, voxelize
 from jaxsparse.tensor import SparseTensor, Tensor, TensorField
@@ -102,9 +102,15 @@ class MinkUNet(UNet):
       dtype: the type to compute in, such as bfloat16. Parameters and statistics stay float32.
       remat: recompute each residual block in the backward pass, to save memory. The model then
         has reverse-mode derivatives only.
+
+    Examples:
+      >>> model = js.models.MinkUNet(1, 5, width=0.125, rngs=nnx.Rngs(0))
+      >>> points = js.data.collate([js.data.PointCloud(np.eye(3))], 0.5).points
+      >>> nnx.eval_shape(lambda model, points: model(points), model, points).feats.shape  # padded
+      (64, 5)
     """
 
-    @remembered
+    @records_arguments
     def __init__(
         self,
         in_features: int,

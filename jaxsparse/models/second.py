@@ -19,7 +19,7 @@ from jaxsparse.extend import (
     require_tensor,
     tensor_on,
 )
-from jaxsparse.models.arguments import remembered
+from jaxsparse.models.arguments import records_arguments
 from jaxsparse.models.blocks import LayerFactory
 from jaxsparse.nn import Conv
 from jaxsparse.ops import prune
@@ -48,9 +48,15 @@ class VoxelBackbone(nnx.Module):
       in_features: the input's channels.
       shape: the input's cells along z, y and x. The default is KITTI's.
       dtype: the type to compute in, such as bfloat16. Parameters and statistics stay float32.
+
+    Examples:
+      >>> x = js.SparseTensor(np.ones((2, 4)), [[0, 0, 0, 0], [0, 0, 0, 1]])
+      >>> model = js.models.VoxelBackbone(4, shape=(41, 32, 32), rngs=nnx.Rngs(0))
+      >>> nnx.eval_shape(lambda model, x: model(x), model, x).shape
+      (1, 4, 4, 256)
     """
 
-    @remembered
+    @records_arguments
     def __init__(
         self,
         in_features: int,

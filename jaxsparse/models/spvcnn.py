@@ -12,7 +12,7 @@ from flax.typing import Dtype
 from jaxsparse import nn
 from jaxsparse.extend import Cause, fault_when, raise_if_known, require_tensor, tensor_on
 from jaxsparse.kernels.indexing import take_rows
-from jaxsparse.models.arguments import remembered
+from jaxsparse.models.arguments import records_arguments
 from jaxsparse.models.blocks import LayerFactory, LayerWithNorm, classified
 from jaxsparse.models.minkunet import UNet, UNetSizes
 from jaxsparse.ops import devoxelize, voxelize
@@ -23,9 +23,14 @@ class SPVCNN(UNet):
     """A sparse point-voxel network. It has 21,778,003 parameters for 4 inputs and 19 classes.
 
     The arguments are those of `MinkUNet`, and `dropout`, the rate before the first and third ups.
+
+    Examples:
+      >>> model = js.models.SPVCNN(4, 19, width=0.125, rngs=nnx.Rngs(0))
+      >>> model.num_features, model.classifier.out_features
+      (12, 19)
     """
 
-    @remembered
+    @records_arguments
     def __init__(
         self,
         in_features: int,

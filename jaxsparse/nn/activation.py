@@ -18,39 +18,81 @@ X = TypeVar("X", bound=Tensor[Any] | jax.Array)
 
 
 def relu(x: X) -> X:
-    """Returns `max(x, 0)` of a tensor's features [N, C], or of an array of any shape."""
+    """Returns `max(x, 0)` of a tensor's features [N, C], or of an array of any shape.
+
+    Examples:
+      >>> x = js.SparseTensor([[-1.0, 2.0]], [[0, 0]])
+      >>> nn.relu(x).feats.tolist()
+      [[0.0, 2.0]]
+    """
     return _applied(jax.nn.relu, x)
 
 
 def leaky_relu(x: X, negative_slope: float = 0.01) -> X:
-    """Like `relu`, with this slope below zero."""
+    """Like `relu`, with this slope below zero.
+
+    Examples:
+      >>> x = js.SparseTensor([[-1.0, 2.0]], [[0, 0]])
+      >>> np.round(nn.leaky_relu(x, 0.1).feats.tolist(), 2).tolist()
+      [[-0.1, 2.0]]
+    """
     return _applied(functools.partial(jax.nn.leaky_relu, negative_slope=negative_slope), x)
 
 
 def gelu(x: X, approximate: bool = False) -> X:
-    """Like `relu`, for GELU. By default it is the exact one, as in PyTorch and unlike in JAX."""
+    """Like `relu`, for GELU. By default it is the exact one, as in PyTorch and unlike in JAX.
+
+    Examples:
+      >>> x = js.SparseTensor([[-1.0, 2.0]], [[0, 0]])
+      >>> np.round(nn.gelu(x).feats.tolist(), 2).tolist()
+      [[-0.16, 1.95]]
+    """
     function = jax.nn.gelu if approximate else _gelu
     y = _applied(function, x)
     return with_recipe(y, function, x.feats) if isinstance(x, Tensor) else y
 
 
 def silu(x: X) -> X:
-    """Like `relu`, for `x * sigmoid(x)`."""
+    """Like `relu`, for `x * sigmoid(x)`.
+
+    Examples:
+      >>> x = js.SparseTensor([[-1.0, 2.0]], [[0, 0]])
+      >>> np.round(nn.silu(x).feats.tolist(), 2).tolist()
+      [[-0.27, 1.76]]
+    """
     return _applied(jax.nn.silu, x)
 
 
 def elu(x: X, alpha: float = 1.0) -> X:
-    """Like `relu`, with `alpha * (exp(x) - 1)` below zero."""
+    """Like `relu`, with `alpha * (exp(x) - 1)` below zero.
+
+    Examples:
+      >>> x = js.SparseTensor([[-1.0, 2.0]], [[0, 0]])
+      >>> np.round(nn.elu(x).feats.tolist(), 2).tolist()
+      [[-0.63, 2.0]]
+    """
     return _applied(functools.partial(jax.nn.elu, alpha=alpha), x)
 
 
 def sigmoid(x: X) -> X:
-    """Like `relu`, for `1 / (1 + exp(-x))`."""
+    """Like `relu`, for `1 / (1 + exp(-x))`.
+
+    Examples:
+      >>> x = js.SparseTensor([[-1.0, 2.0]], [[0, 0]])
+      >>> np.round(nn.sigmoid(x).feats.tolist(), 2).tolist()
+      [[0.27, 0.88]]
+    """
     return _applied(jax.nn.sigmoid, x)
 
 
 def tanh(x: X) -> X:
-    """Like `relu`, for the hyperbolic tangent."""
+    """Like `relu`, for the hyperbolic tangent.
+
+    Examples:
+      >>> x = js.SparseTensor([[-1.0, 2.0]], [[0, 0]])
+      >>> np.round(nn.tanh(x).feats.tolist(), 2).tolist()
+      [[-0.76, 0.96]]
+    """
     return _applied(jnp.tanh, x)
 
 

@@ -38,6 +38,11 @@ class BatchNorm(nnx.BatchNorm):
 
     A batch with no live row, or with a fault, leaves the running statistics alone. The variance is
     always computed stably, whatever `use_fast_variance` says.
+
+    Examples:
+      >>> x = js.SparseTensor([[1.0], [3.0], [50.0]], [[0, 0], [0, 1], [-1, 0]])
+      >>> nn.BatchNorm(1, epsilon=0, rngs=nnx.Rngs(0))(x).feats.round().tolist()
+      [[-1.0], [1.0], [0.0]]
     """
 
     frozen = False  # Set by `freeze`.
@@ -75,7 +80,13 @@ class BatchNorm(nnx.BatchNorm):
 
 
 class SyncBatchNorm(BatchNorm):
-    """`BatchNorm` whose `axis_name` defaults to `"data"`."""
+    """`BatchNorm` whose `axis_name` defaults to `"data"`.
+
+    Examples:
+      >>> norm = nn.SyncBatchNorm(1, axis_name="data", rngs=nnx.Rngs(0))
+      >>> norm(np.array([[1.0], [3.0]])).round().tolist()  # Outside shard_map, it is local.
+      [[-1.0], [1.0]]
+    """
 
     def __init__(self, num_features: int, *, axis_name: Any = "data", **options: Any) -> None:
         super().__init__(num_features, axis_name=axis_name, **options)
@@ -86,6 +97,11 @@ def convert_sync_batchnorm(model: Model, axis_name: Hashable = "data") -> Model:
 
     The model is changed in place and returned. Paths, values and mode stay, and a subclass keeps
     its own methods. A layer with `axis_name=()` keeps to its own device.
+
+    Examples:
+      >>> model = nn.convert_sync_batchnorm(nnx.Sequential(nnx.BatchNorm(4, rngs=nnx.Rngs(0))))
+      >>> model.layers[0].axis_name
+      'data'
     """
     for _, layer in nnx.iter_graph(model):
         if isinstance(layer, nnx.BatchNorm) and layer.axis_name != ():

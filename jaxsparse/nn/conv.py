@@ -96,6 +96,13 @@ class Conv(_Convolution):
 
     The arguments are those of `nnx.Conv`, but an int `kernel_size` is a 3-D cube and `padding` is
     that of `js.conv`. A call takes `onto`, `expand`, `bounds` and `capacity`.
+
+    Examples:
+      >>> x = js.SparseTensor(np.ones((2, 4)), [[0, 0, 0, 0], [0, 0, 0, 1]])
+      >>> nn.Conv(4, 16, 3, rngs=nnx.Rngs(0))(x).feats.shape  # submanifold
+      (2, 16)
+      >>> nn.Conv(4, 16, 2, strides=2, rngs=nnx.Rngs(0))(x).stride
+      (2, 2, 2)
     """
 
 
@@ -104,6 +111,12 @@ class ConvTranspose(_Convolution):
 
     With strides above 1, a call needs `onto` or `expand`. Unlike `nnx.ConvTranspose`, it does not
     flip the kernel.
+
+    Examples:
+      >>> x = js.SparseTensor(np.ones((2, 4)), [[0, 0, 0, 0], [0, 0, 0, 1]])
+      >>> up = nn.ConvTranspose(4, 16, 2, strides=2, rngs=nnx.Rngs(0))
+      >>> up(js.max_pool(x, 2, strides=2), onto=x).feats.shape
+      (2, 16)
     """
 
 

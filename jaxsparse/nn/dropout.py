@@ -15,6 +15,11 @@ class Dropout(nnx.Dropout):
 
     Inside `shard_map` it folds the device's index into the key, along each axis that splits the
     input. So the random state stays replicated, and devices still drop different entries.
+
+    Examples:
+      >>> x = js.SparseTensor(np.ones((2, 4)), [[0, 0, 0, 0], [0, 0, 0, 1]])
+      >>> set(nn.Dropout(0.5, rngs=nnx.Rngs(0))(x).feats.ravel().tolist()) <= {0, 2}
+      True
     """
 
     frozen = False  # Set by `freeze`.
@@ -40,6 +45,12 @@ class DropPath(Dropout):
     """Zeroes whole rows of a residual branch, and scales the others up: `x + drop(branch(x))`.
 
     As in Point Transformer V3, each voxel or point is drawn by itself.
+
+    Examples:
+      >>> x = js.SparseTensor(np.ones((2, 4)), [[0, 0, 0, 0], [0, 0, 0, 1]])
+      >>> drop = nn.DropPath(0.5, rngs=nnx.Rngs(0))
+      >>> all(row in ([0] * 4, [2] * 4) for row in drop(x).feats.tolist())
+      True
     """
 
     def __init__(self, rate: float, **options: Any) -> None:

@@ -28,6 +28,12 @@ def freeze(module: Part) -> Part:
       >>> head = nn.unfreeze(model.classifier)
       >>> list(nnx.state(model, nnx.Param))
       ['classifier']
+
+    Examples:
+      >>> layer = nn.Linear(4, 16, rngs=nnx.Rngs(0))
+      >>> _ = nn.freeze(layer)
+      >>> list(nnx.state(layer, nnx.Param))
+      []
     """
     for node in _nodes(module, "freeze"):
         if isinstance(node, nnx.Param):
@@ -44,6 +50,12 @@ def unfreeze(module: Part) -> Part:
     """Undoes `freeze` in place, for all of what was frozen or for a part of it.
 
     Its layers take the mode that `train()` or `eval()` last gave them.
+
+    Examples:
+      >>> layer = nn.Linear(4, 16, rngs=nnx.Rngs(0))
+      >>> _ = nn.freeze(layer), nn.unfreeze(layer)
+      >>> list(nnx.state(layer, nnx.Param))
+      ['bias', 'kernel']
     """
     for node in _nodes(module, "unfreeze"):
         if isinstance(node, FrozenParam):

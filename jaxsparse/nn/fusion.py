@@ -19,7 +19,9 @@ from jaxsparse.ops.product import Measured
 from jaxsparse.tensor import Fault, Tensor
 
 
-def normed(layer: Any, norm: Any, x: Any, residual: Any, relu: bool, **options: Any) -> Any:
+def layer_then_norm(
+    layer: Any, norm: Any, x: Any, residual: Any, relu: bool, **options: Any
+) -> Any:
     """Returns `norm(layer(x, **options))`, plus the residual if there is one, then ReLU if asked.
 
     Layers of the built-in types are fused: in inference all of this is one kernel, and in training

@@ -14,7 +14,13 @@ from jaxsparse.tensor.hints import explains_calls
 
 
 class Linear(nnx.Linear):
-    """`nnx.Linear` that also takes a `SparseTensor` or a `TensorField`, row by row."""
+    """`nnx.Linear` that also takes a `SparseTensor` or a `TensorField`, row by row.
+
+    Examples:
+      >>> x = js.SparseTensor(np.ones((2, 4)), [[0, 0, 0, 0], [0, 0, 0, 1]])
+      >>> nn.Linear(4, 16, rngs=nnx.Rngs(0))(x).feats.shape
+      (2, 16)
+    """
 
     __init__ = explains_calls()(nnx.Linear.__init__)
 

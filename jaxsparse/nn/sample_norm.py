@@ -18,7 +18,13 @@ from jaxsparse.tensor.base import T, with_recipe
 
 
 class InstanceNorm(nnx.InstanceNorm):
-    """Normalises each channel over the voxels or points of each sample."""
+    """Normalises each channel over the voxels or points of each sample.
+
+    Examples:
+      >>> x = js.SparseTensor([[1.0], [3.0], [8.0]], [[0, 0], [0, 1], [1, 0]])  # two samples
+      >>> nn.InstanceNorm(1, rngs=nnx.Rngs(0))(x).feats.round().tolist()
+      [[-1.0], [1.0], [0.0]]
+    """
 
     def __call__(self, x: Any, *, mask: Any = None) -> Any:
         """Normalises features [N, C] in their rows, or an array as Flax does, with its `mask`."""
@@ -29,7 +35,13 @@ class InstanceNorm(nnx.InstanceNorm):
 
 
 class GroupNorm(nnx.GroupNorm):
-    """Normalises each group of adjacent channels over the voxels or points of each sample."""
+    """Normalises each group of adjacent channels over the voxels or points of each sample.
+
+    Examples:
+      >>> x = js.SparseTensor([[-1.0, 2.0]], [[0, 0]])
+      >>> nn.GroupNorm(2, num_groups=1, rngs=nnx.Rngs(0))(x).feats.round().tolist()
+      [[-1.0, 1.0]]
+    """
 
     def __call__(self, x: Any, *, mask: Any = None) -> Any:
         """Normalises features [N, C] in their rows, or an array as Flax does, with its `mask`."""
@@ -40,7 +52,13 @@ class GroupNorm(nnx.GroupNorm):
 
 
 class LayerNorm(nnx.LayerNorm):
-    """Normalises each row over its channels. `GroupNorm` with one group takes a whole sample."""
+    """Normalises each row over its channels. `GroupNorm` with one group takes a whole sample.
+
+    Examples:
+      >>> x = js.SparseTensor([[-1.0, 2.0]], [[0, 0]])
+      >>> nn.LayerNorm(2, rngs=nnx.Rngs(0))(x).feats.round().tolist()
+      [[-1.0, 1.0]]
+    """
 
     def __call__(self, x: Any, *, mask: Any = None) -> Any:
         """Normalises features [N, C] in their rows, or an array as Flax does, with its `mask`."""

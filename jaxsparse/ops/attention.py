@@ -49,6 +49,12 @@ def patches(x: Tensor[Any], size: int, order: Any = None) -> Patches:
       x: voxels or points.
       size: K.
       order: int [N], each row once, as from `js.curve_order`. By default rows keep their order.
+
+    Examples:
+      >>> x = js.SparseTensor(np.ones((2, 4)), [[0, 0, 0, 0], [0, 0, 0, 1]])
+      >>> cut = js.patches(x, 1024, js.curve_order(x, "hilbert"))
+      >>> js.patch_attention(js.cat([x, x, x]), cut, num_heads=2).feats.shape
+      (2, 4)
     """
     layout, size = require_tensor(x, Tensor, "patches").layout, static_int(size, "size", 1)
     order = as_int32(np.arange(layout.rows) if order is None else order, "order")
@@ -72,6 +78,11 @@ def patch_attention(
         in a part of 2n channels the pair (i, i + n) of q and k turns by the angle
         `position * rope_base ** (-i / n)`. Keep them near zero, as angles are float32.
       rope_base: see `positions`.
+
+    Examples:
+      >>> qkv = js.SparseTensor([[0.0, 0, 1], [0, 0, 3], [0, 0, 8]], [[0, 0], [0, 1], [1, 0]])
+      >>> js.patch_attention(qkv, js.patches(qkv, 2), num_heads=1).feats.tolist()
+      [[2.0], [2.0], [8.0]]
     """
     layout = require_tensor(qkv, Tensor, "patch_attention").layout
     heads, feats = static_int(num_heads, "num_heads", 1), as_float(qkv.feats)

@@ -50,6 +50,11 @@ def move_axes(
         own stride, and for points finest cells. Whole cells never round a point into another voxel.
       reduce: "mean", "sum" or "max", for voxels that merge.
       capacity: the rows of the merged voxels. The default is the planned number, or else N.
+
+    Examples:
+      >>> x = js.SparseTensor([[1.0]], [[0, 7, 8, 9]])
+      >>> js.move_axes(x, (2, 1, 0)).coords.tolist()
+      [[0, 9, 8, 7]]
     """
     layout = require_tensor(x, Tensor, "move_axes").layout
     one_of(reduce, "reduce", ("mean", "sum", "max"))

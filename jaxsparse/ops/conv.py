@@ -54,6 +54,13 @@ def conv(
 
     Returns:
       Features [M, Cout] at x's stride times `strides`.
+
+    Examples:
+      >>> x = js.SparseTensor([[1.0], [10.0], [100.0]], [[0, 0], [0, 1], [0, 4]])
+      >>> js.conv(x, np.ones((3, 1, 1))).feats.tolist()  # submanifold
+      [[11.0], [11.0], [100.0]]
+      >>> js.conv(x, np.ones((3, 1, 1)), expand=True, capacity=7).coords[:, 1].tolist()
+      [-1, 0, 1, 2, 3, 4, 5]
     """
     options = strides, kernel_dilation, padding, feature_group_count
     output = Output(onto, expand, bounds, capacity)
@@ -79,6 +86,12 @@ def conv_transpose(
     Features [N, Cin] become [M, Cout], at x's stride over `strides`. With strides above 1, `onto`
     or `expand` must choose the output voxels. The kernel, (*window, Cin / groups, Cout), is not
     flipped. The other arguments are `conv`'s.
+
+    Examples:
+      >>> x = js.SparseTensor([[1.0], [10.0], [100.0]], [[0, 0], [0, 1], [0, 4]])
+      >>> coarse = js.sum_pool(x, 2, strides=2)
+      >>> js.conv_transpose(coarse, np.ones((2, 1, 1)), onto=x).feats.tolist()
+      [[11.0], [11.0], [100.0]]
     """
     options = strides, kernel_dilation, padding, feature_group_count
     output = Output(onto, expand, bounds, capacity)

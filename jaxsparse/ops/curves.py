@@ -30,6 +30,11 @@ def curve_order(
         decides how a Hilbert curve is turned. It is raised to the least that holds the sample,
         which is also the default.
       origin: the cube's low corner. The default is each sample's least cell on each axis.
+
+    Examples:
+      >>> x = js.SparseTensor(np.ones((3, 1)), [[0, 3, 3, 3], [0, 0, 0, 0], [0, 1, 1, 1]])
+      >>> js.curve_order(x, "z").tolist()
+      [1, 2, 0]
     """
     layout = require_tensor(x, Tensor, "curve_order").layout
     if layout.ndim != 3:

@@ -26,6 +26,10 @@ def gather(rows: Any, index: Any) -> jax.Array:
 
     Returns:
       [*index.shape, ...].
+
+    Examples:
+      >>> js.gather(np.array([5.0, 7.0]), np.array([1, -1, 0])).tolist()
+      [7.0, 0.0, 5.0]
     """
     rows, index = _as_rows(rows), as_int32(index, "index")
     return gather_rows(_flat(rows), index.ravel()).reshape(index.shape + rows.shape[1:])
@@ -39,6 +43,10 @@ def scatter(rows: Any, index: Any, size: int, reduce: str = "sum") -> jax.Array:
       index: int [N]. A row whose index is outside `0..size-1` is left out.
       size: the rows of the result. Those that no index names are zero.
       reduce: "sum", "mean" or "max". The first row that holds a maximum gets its gradient.
+
+    Examples:
+      >>> js.scatter(np.array([5.0, 7.0, 1.0]), np.array([1, 1, -1]), 2).tolist()
+      [0.0, 12.0]
     """
     rows, index, size = _as_rows(rows), as_int32(index, "index"), static_int(size, "size")
     one_of(reduce, "reduce", ("sum", "mean", "max"))

@@ -30,6 +30,12 @@ def knn(x: Tensor[Any], queries: Tensor[Any], k: int) -> tuple[jax.Array, jax.Ar
         has too few, and for padding.
       distance: [M, k], in finest cells, and differentiable in positions. Infinite where the index
         is -1, and NaN after a fault.
+
+    Examples:
+      >>> x = js.SparseTensor([[1.0], [10.0], [100.0]], [[0, 0], [0, 1], [0, 4]])
+      >>> index, distance = js.knn(x, x, 2)
+      >>> index[2].tolist(), distance[2].tolist()
+      ([2, 1], [0.0, 3.0])
     """
     return _search(x, queries, math.inf, k, "knn")
 
@@ -41,6 +47,11 @@ def radius_search(
 
     Both results are [M, k]. Where more than k rows are that near, they are the nearest k, so a
     query has all of its neighbours if its last index is -1. The radius may be traced.
+
+    Examples:
+      >>> x = js.SparseTensor([[1.0], [10.0], [100.0]], [[0, 0], [0, 1], [0, 4]])
+      >>> js.radius_search(x, x, radius=1.5, k=2)[0].tolist()
+      [[0, 1], [1, 0], [2, -1]]
     """
     if jnp.ndim(radius) or not (isinstance(radius, jax.core.Tracer) or radius >= 0):
         raise SparseError(f"radius must be one number, of 0 cells or more; got {radius}")
@@ -52,6 +63,11 @@ def farthest_points(x: Tensor[Any], count: int) -> jax.Array:
 
     The first is the sample's first row. Each next one is the farthest from those before it, and of
     equally far rows the earlier. -1 follows a sample's last row, and is all there is after a fault.
+
+    Examples:
+      >>> x = js.SparseTensor([[1.0], [10.0], [100.0]], [[0, 0], [0, 1], [0, 4]])
+      >>> js.farthest_points(x, 2).tolist()
+      [[0, 2]]
     """
     require_tensor(x, Tensor, "farthest_points")
     index = farthest(_places(x), x.batch, x.batch_size, static_int(count, "count", 1))

@@ -37,6 +37,11 @@ def moments(
     Returns:
       An int32 count (a scalar, or [C] if the mask has a channel axis), and the mean and variance,
       [C], in float32 or wider.
+
+    Examples:
+      >>> count, mean, variance = js.moments([[1.0], [3.0], [9.0]], mask=[True, True, False])
+      >>> int(count), mean.tolist(), variance.tolist()
+      (2, [2.0], [1.0])
     """
     rows, mask = masked_rows(as_float(as_array(feats, "feats")), mask)
     count, (mean, var), _ = statistics(rows, mask, Fault(), bound_axis(axis_name), None)

@@ -52,6 +52,11 @@ def to_padded(x: Tensor[Any], *, rows: int | None = None) -> Padded:
       x: features [N, C].
       rows: R, for each sample. The default follows the largest sample, as `collate` or a
         `CapacityPlan` has counted it. Without that, it is counted here, or inside a trace is N.
+
+    Examples:
+      >>> x = js.SparseTensor([[1.0], [3.0], [8.0]], [[0, 0], [0, 1], [1, 0]])  # two samples
+      >>> js.to_padded(x, rows=2).feats[..., 0].tolist()
+      [[1.0, 3.0], [8.0, 0.0]]
     """
     layout = require_tensor(x, Tensor, "to_padded").layout
     rows = sample_rows(layout) if rows is None else static_int(rows, "rows")
@@ -62,7 +67,13 @@ def to_padded(x: Tensor[Any], *, rows: int | None = None) -> Padded:
 
 
 def from_padded(array: Any, x: T) -> T:
-    """Returns x with the features `array` [batch_size, R, C], laid out as by `to_padded`."""
+    """Returns x with the features `array` [batch_size, R, C], laid out as by `to_padded`.
+
+    Examples:
+      >>> x = js.SparseTensor([[1.0], [3.0], [8.0]], [[0, 0], [0, 1], [1, 0]])  # two samples
+      >>> js.from_padded(2 * js.to_padded(x, rows=2).feats, x).feats.tolist()
+      [[2.0], [6.0], [16.0]]
+    """
     layout = require_tensor(x, Tensor, "from_padded's second argument").layout
     array = as_array(array, "from_padded's first argument")
     if array.ndim != 3 or len(array) != x.batch_size:

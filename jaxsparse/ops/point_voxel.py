@@ -42,6 +42,12 @@ def voxelize(
 
     Returns:
       Features [M, C] on voxels.
+
+    Examples:
+      >>> points = js.TensorField([[1.0], [3.0], [8.0]], [[0.25], [0.75], [2.0]], [0, 0, 0])
+      >>> voxels = js.voxelize(points, capacity=2)
+      >>> voxels.coords.tolist(), voxels.feats.tolist()
+      ([[0, 0], [0, 2]], [[2.0], [8.0]])
     """
     layout = require_tensor(points, TensorField, "voxelize").layout
     one_of(reduce, "reduce", ("mean", "sum", "max", "first"))
@@ -64,6 +70,10 @@ def splat(points: TensorField, capacity: int | None = None) -> SparseTensor:
     Features [N, C] become [capacity, C]. It is the transpose of `devoxelize` with "linear", at
     stride 1. Every corner gets a voxel, even for a share of zero. The default `capacity` is the
     planned one, or else 2^D rows for each point, which always suffices.
+
+    Examples:
+      >>> js.splat(js.TensorField([[8.0]], [[0.25]], [0])).feats.tolist()
+      [[6.0], [2.0]]
     """
     layout = require_tensor(points, TensorField, "splat").layout
     stride, feats = (1,) * layout.ndim, as_float(points.feats)
@@ -89,6 +99,11 @@ def devoxelize(
 
     Returns:
       Features [N, C] on the N points.
+
+    Examples:
+      >>> points = js.TensorField([[1.0], [3.0], [8.0]], [[0.25], [0.75], [2.0]], [0, 0, 0])
+      >>> js.devoxelize(js.voxelize(points), points).feats.tolist()
+      [[2.0], [2.0], [8.0]]
     """
     order = " The call is js.devoxelize(voxels, points)."
     grid = require_tensor(voxels, SparseTensor, "devoxelize's first argument", order).grid

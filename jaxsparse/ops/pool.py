@@ -35,6 +35,11 @@ def max_pool(
 
     Features [N, C] become [M, C]. `window_shape` is an int or one for each axis. The other
     arguments are those of `conv`. Of equal maxima, the first in the window gets the gradient.
+
+    Examples:
+      >>> x = js.SparseTensor([[1.0], [10.0], [100.0]], [[0, 0], [0, 1], [0, 4]])
+      >>> js.max_pool(x, 2, strides=2, capacity=2).feats.tolist()
+      [[10.0], [100.0]]
     """
     return _pool("max", x, window_shape, strides, padding, Output(onto, expand, bounds, capacity))
 
@@ -51,7 +56,13 @@ def avg_pool(
     expand: bool = False,
     bounds: PerAxis | None = None,
 ) -> SparseTensor:
-    """`max_pool` with the mean over the voxels present: features [N, C] become [M, C]."""
+    """`max_pool` with the mean over the voxels present: features [N, C] become [M, C].
+
+    Examples:
+      >>> x = js.SparseTensor([[1.0], [10.0], [100.0]], [[0, 0], [0, 1], [0, 4]])
+      >>> js.avg_pool(x, 2, strides=2, capacity=2).feats.tolist()
+      [[5.5], [100.0]]
+    """
     return _pool("avg", x, window_shape, strides, padding, Output(onto, expand, bounds, capacity))
 
 
@@ -67,7 +78,13 @@ def sum_pool(
     expand: bool = False,
     bounds: PerAxis | None = None,
 ) -> SparseTensor:
-    """`max_pool` with the sum: features [N, C] become [M, C]."""
+    """`max_pool` with the sum: features [N, C] become [M, C].
+
+    Examples:
+      >>> x = js.SparseTensor([[1.0], [10.0], [100.0]], [[0, 0], [0, 1], [0, 4]])
+      >>> js.sum_pool(x, 2, strides=2, capacity=2).feats.tolist()
+      [[11.0], [100.0]]
+    """
     return _pool("sum", x, window_shape, strides, padding, Output(onto, expand, bounds, capacity))
 
 
@@ -88,6 +105,11 @@ def unpool(
 
     Features [N, C] become [M, C]. Where windows overlap, a voxel gets the "sum" or the "mean" of
     the copies, and 0 where there is none. The other arguments are those of `conv_transpose`.
+
+    Examples:
+      >>> x = js.SparseTensor([[1.0], [10.0], [100.0]], [[0, 0], [0, 1], [0, 4]])
+      >>> js.unpool(js.max_pool(x, 2, strides=2), 2, onto=x).feats.tolist()
+      [[10.0], [10.0], [100.0]]
     """
     one_of(reduce, "reduce", ("sum", "mean"))
     kind, output = "avg" if reduce == "mean" else "sum", Output(onto, expand, bounds, capacity)
@@ -98,6 +120,11 @@ def global_pool(x: Tensor[Any], reduce: str = "mean") -> jax.Array:
     """Returns [batch_size, C]: the "mean", "max" or "sum" of each sample's voxels or points.
 
     An empty sample gives zeros. After a fault, the result is NaN.
+
+    Examples:
+      >>> x = js.SparseTensor([[1.0], [3.0], [8.0]], [[0, 0], [0, 1], [1, 0]])  # two samples
+      >>> js.global_pool(x, "max").tolist()
+      [[3.0], [8.0]]
     """
     require_tensor(x, Tensor, "global_pool")
     one_of(reduce, "reduce", ("mean", "max", "sum"))
@@ -105,7 +132,13 @@ def global_pool(x: Tensor[Any], reduce: str = "mean") -> jax.Array:
 
 
 def broadcast(per_sample: Any, x: T) -> T:
-    """Returns x with each row's features replaced by its sample's row of [batch_size, C]."""
+    """Returns x with each row's features replaced by its sample's row of [batch_size, C].
+
+    Examples:
+      >>> x = js.SparseTensor([[1.0], [3.0], [8.0]], [[0, 0], [0, 1], [1, 0]])  # two samples
+      >>> (x - js.broadcast(js.global_pool(x), x)).feats.tolist()
+      [[-1.0], [1.0], [0.0]]
+    """
     require_tensor(x, Tensor, "broadcast's second argument")
     per_sample = as_array(per_sample, "broadcast's first argument")
     if per_sample.ndim != 2 or len(per_sample) != x.batch_size:

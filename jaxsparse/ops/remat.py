@@ -21,5 +21,11 @@ def save_maps(primitive: Primitive, *_: Any, **__: Any) -> bool:
 
     XLA does not merge equal calls across a checkpoint, so without it every block would build its
     maps again in the backward pass.
+
+    Examples:
+      >>> x = js.SparseTensor([[1.0], [10.0], [100.0]], [[0, 0], [0, 1], [0, 4]])
+      >>> block = jax.checkpoint(lambda kernel: js.conv(x, kernel), policy=js.save_maps)
+      >>> jax.grad(lambda kernel: block(kernel).feats.sum())(np.ones((3, 1, 1))).ravel().tolist()
+      [1.0, 111.0, 10.0]
     """
     return primitive in _GEOMETRY

@@ -32,6 +32,11 @@ def prune(x: SparseTensor, keep: Any, capacity: int | None = None) -> SparseTens
       keep: bool [N]. What it says of padding rows does not matter.
       capacity: without one, the dropped rows become padding where they are. With one, the kept
         rows close up, in order, into that many.
+
+    Examples:
+      >>> x = js.SparseTensor([[1.0], [10.0], [100.0]], [[0, 0], [0, 1], [0, 4]])
+      >>> js.prune(x, x.feats[:, 0] > 5, capacity=2).coords.tolist()
+      [[0, 1], [0, 4]]
     """
     grid, keep = require_tensor(x, SparseTensor, "prune").grid, as_array(keep, "keep")
     if keep.shape != (grid.rows,) or keep.dtype != bool:
@@ -55,6 +60,11 @@ def union(x: SparseTensor, y: SparseTensor, capacity: int | None = None) -> Spar
 
     Features [N, C] and [M, C] become [capacity, C]. The default `capacity` is the one planned on x,
     or else N + M, which always suffices.
+
+    Examples:
+      >>> x = js.SparseTensor([[1.0], [10.0], [100.0]], [[0, 0], [0, 1], [0, 4]])
+      >>> js.union(x, js.SparseTensor([[5.0], [6.0]], [[0, 4], [0, 9]]), 4).feats.tolist()
+      [[1.0], [10.0], [105.0], [6.0]]
     """
     a, b = (require_tensor(each, SparseTensor, "union").grid for each in (x, y))
     require_same_space(a, b, "union")
@@ -72,6 +82,11 @@ def lookup(x: SparseTensor, coords: Any) -> jax.Array:
     """Returns int32 [...]: the row of x at each of `coords` [..., 1+D], or -1 if there is none.
 
     The coords are in x's cells, with the batch index first. They may repeat.
+
+    Examples:
+      >>> x = js.SparseTensor([[1.0], [10.0], [100.0]], [[0, 0], [0, 1], [0, 4]])
+      >>> js.lookup(x, [[0, 4], [0, 3]]).tolist()
+      [2, -1]
     """
     grid, coords = require_tensor(x, SparseTensor, "lookup").grid, as_int32(coords, "coords")
     if coords.shape[-1:] != (1 + grid.ndim,):

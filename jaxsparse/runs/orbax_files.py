@@ -29,7 +29,7 @@ def _opened(folder: Path) -> Iterator[tuple[Any, Path, Any]]:
     """Yields a checkpointer that waits for no other process, its path, and Orbax's `args`."""
     import orbax.checkpoint as ocp  # It takes seconds, which a run's first error should not.
 
-    own = processes.place()[0]
+    own = processes.rank_and_count()[0]
     alone = ocp.options.MultiprocessingOptions(primary_host=own, active_processes={own})
     handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
     with (

@@ -53,6 +53,11 @@ def load_run(
       model: gets the values, in place. Or a factory, which is called as `jaxsparse train` calls
         it. The networks of `js.models` need neither.
       best: takes the checkpoint with the best scores instead.
+
+    Examples:
+      >>> run = train.load_run("RUN", model=nn.Linear)
+      >>> run.step, run.settings.voxel_size
+      (2, 1.0)
     """
     checkpoint = open_checkpoint(path := Path(path), best)
     run = checkpoint.record["run"]

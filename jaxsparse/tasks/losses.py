@@ -30,6 +30,10 @@ def global_mean(
       mask: booleans that broadcast to that shape.
       axis_name: an axis of `shard_map`, or a tuple of them. The default is those that split the
         values, and `()` gives this device's own mean, as does a call outside `shard_map`.
+
+    Examples:
+      >>> float(train.global_mean(np.array([1.0, 3.0, 50.0]), np.array([True, True, False])))
+      2.0
     """
     count = jnp.broadcast_to(mask, values.shape).sum()
     return global_ratio(jnp.where(mask, values, 0).sum(), count, axis_name)
@@ -68,6 +72,11 @@ def cross_entropy(
       >>> batch = js.data.collate([js.data.PointCloud(np.eye(3), np.zeros((3, 2)), [0, 1, 255])])
       >>> logits = batch.points  # stands for model(batch.points)
       >>> print(f"{train.cross_entropy(logits, batch, ignore_label=255):.3f}")
+      0.693
+
+    Examples:
+      >>> logits, labels = np.zeros((3, 2), "f4"), np.array([0, 1, -1])  # -1 is ignored
+      >>> round(float(train.cross_entropy(logits, labels)), 3)
       0.693
     """
     scores, truth = checked_scores(logits, labels, ignore_label)

@@ -26,6 +26,11 @@ def lovasz_softmax(
 
     The arguments are those of `cross_entropy`, to which it is usually added. It ranks the errors of
     all devices' rows together: each device sorts a share of the classes.
+
+    Examples:
+      >>> logits, labels = np.zeros((3, 2), "f4"), np.array([0, 1, -1])  # -1 is ignored
+      >>> round(float(train.lovasz_softmax(logits, labels)), 3)
+      0.5
     """
     scores, truth = checked_scores(logits, labels, ignore_label)
     classes, truth = scores.shape[-1], truth.ravel()

@@ -232,6 +232,11 @@ def cat(tensors: Iterable[T]) -> T:
     """Joins features [N, C1], [N, C2], ... into [N, C1 + C2 + ...].
 
     The tensors must have the same voxel, or point, in each row.
+
+    Examples:
+      >>> x = js.SparseTensor([[1.0], [10.0], [100.0]], [[0, 0], [0, 1], [0, 4]])
+      >>> js.cat([x, x * 2]).feats.tolist()
+      [[1.0, 2.0], [10.0, 20.0], [100.0, 200.0]]
     """
     if isinstance(tensors, Tensor) or not (parts := list(tensors)):
         raise SparseError("cat takes a list of one tensor or more: js.cat([x, y])")
@@ -281,6 +286,11 @@ def require_tensor(x: Any, kind: type[T], what: str, advice: str = "") -> T:
     """Returns x if it is a tensor of this kind with no shard axis, and raises otherwise.
 
     The error names the operation, `what`, and ends with `advice`, or else says how to convert x.
+
+    Examples:
+      >>> x = js.SparseTensor([[-1.0, 2.0]], [[0, 0]])
+      >>> js.extend.require_tensor(x, js.SparseTensor, "my_op") is x
+      True
     """
     if not isinstance(x, kind):
         name = "SparseTensor or TensorField" if kind is Tensor else kind.__name__
@@ -319,7 +329,13 @@ def _clean(feats: jax.Array, mask: jax.Array, fault: Fault) -> jax.Array:
 
 @jax.jit
 def mark_fault(feats: jax.Array, fault: Fault) -> jax.Array:
-    """Turns a float array of any shape to NaN after a fault."""
+    """Turns a float array of any shape to NaN after a fault.
+
+    Examples:
+      >>> fault = js.extend.fault_when({js.extend.Cause.OUTSIDE: jnp.array(True)})
+      >>> js.extend.mark_fault(jnp.ones(2), fault).tolist()
+      [nan, nan]
+    """
     if not jnp.issubdtype(feats.dtype, jnp.inexact):
         return feats
     # A sum hands its gradient on as it is, where a selection would cost the backward pass a copy.

@@ -65,6 +65,11 @@ def count_voxels(
       x: a tensor, or a pytree that holds tensors. With a shard axis, the fullest shard counts.
       mapped: the function takes the shard axis itself, as one from `shard_map` does. Otherwise it
         gets each shard in turn.
+
+    Examples:
+      >>> x = js.SparseTensor([[1.0], [10.0], [100.0]], [[0, 0], [0, 1], [0, 4]])
+      >>> js.count_voxels(lambda x: js.sum_pool(x, 3, expand=True), x)
+      [{}, {(1,): 7}]
     """
     counts: list[dict[Stride, int]] = [{}]
     for (generation, stride, per_sample), count in census(function, x, mapped).items():

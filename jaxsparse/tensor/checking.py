@@ -20,6 +20,15 @@ def check(tree: Any) -> None:
     Raises:
       CapacityError: if there were too few rows, and nothing else was wrong with the input.
       SparseError: for every other fault.
+
+    Examples:
+      >>> x = js.SparseTensor([[1.0], [10.0], [100.0]], [[0, 0], [0, 1], [0, 4]])
+      >>> y = jax.jit(lambda x: js.sum_pool(x, 2, strides=2, capacity=1))(x)
+      >>> try:
+      ...     js.check(y)
+      ... except js.CapacityError as error:
+      ...     print(error.needed)
+      2
     """
     raise_faults(tree)
     for leaf in jax.tree.leaves(tree, is_leaf=lambda leaf: isinstance(leaf, Tensor)):

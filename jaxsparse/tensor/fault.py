@@ -83,7 +83,13 @@ class Fault:
 
 
 def fault_when(conditions: Mapping[Cause, jax.Array]) -> Fault:
-    """Returns the fault that has each cause whose condition holds anywhere."""
+    """Returns the fault that has each cause whose condition holds anywhere.
+
+    Examples:
+      >>> fault = js.extend.fault_when({js.extend.Cause.OUTSIDE: jnp.array([False, True])})
+      >>> bool(fault.occurred)
+      True
+    """
     causes = sum(jnp.where(found.any(), int(cause), 0) for cause, found in conditions.items())
     return Fault(jnp.zeros(_SIZE, jnp.int32).at[_CAUSES].set(jnp.int32(causes)))
 
@@ -100,6 +106,11 @@ def raise_if_known(fault: Fault, details: Callable[[], str] | None = None) -> Fa
     """Raises now if the value is at hand; inside a trace, returns the fault to be carried.
 
     `details` finds the offending values, for the end of the message.
+
+    Examples:
+      >>> fault = js.extend.fault_when({js.extend.Cause.OUTSIDE: jnp.array(True)})
+      >>> bool(jax.jit(js.extend.raise_if_known)(fault).occurred)  # Without jit, it raises.
+      True
     """
     if isinstance(fault._state, jax.core.Tracer):
         return fault

@@ -67,6 +67,11 @@ class TensorField(Tensor[Points]):
         rounds float64 to float32, which `js.data.collate` does without changing any voxel.
       batch: int [N], each point's sample; -1 marks padding.
       batch_size: the number of samples. Outside a trace it defaults to the last index plus one.
+
+    Examples:
+      >>> points = js.TensorField([[1.0], [3.0], [8.0]], [[0.25], [0.75], [2.0]], [0, 0, 0])
+      >>> points.batch_size, points.positions.shape
+      (1, (3, 1))
     """
 
     __slots__ = ()

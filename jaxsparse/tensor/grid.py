@@ -116,12 +116,23 @@ def is_sorted(grid: Grid) -> bool:
     """Says whether the rows are known to be in order of (batch, x, y, z), with padding last.
 
     Kernel maps then need no sort. A grid forgets this when it crosses a `jit` or the like.
+
+    Examples:
+      >>> x = js.SparseTensor([[1.0], [10.0], [100.0]], [[0, 0], [0, 1], [0, 4]])
+      >>> js.extend.is_sorted(x.grid), js.extend.is_sorted(js.max_pool(x, 2, 2).grid)
+      (False, True)
     """
     return grid._sorted_coords is grid.coords
 
 
 def assume_sorted(grid: Grid, known: bool = True) -> Grid:
-    """Returns the grid, noted as sorted if that is `known`. Nothing checks it: see `is_sorted`."""
+    """Returns the grid, noted as sorted if that is `known`. Nothing checks it: see `is_sorted`.
+
+    Examples:
+      >>> grid = js.Grid.from_coords([[0, 1], [0, 4]])
+      >>> js.extend.is_sorted(js.extend.assume_sorted(grid))
+      True
+    """
     return dataclasses.replace(grid, _sorted_coords=grid.coords) if known else grid
 
 
@@ -144,6 +155,13 @@ def covering_grid(
         True begins a generation of capacities.
       capacity: the grid's rows. The default is the planned number, or else N.
       bound: the most voxels that there can be, where that is known to be less than N.
+
+    Examples:
+      >>> grid = js.Grid.from_coords([[0, 4], [0, 1], [-1, 0]])
+      >>> cells = jnp.array([[0, 2], [0, 2], [-1, 0]])
+      >>> _, index = js.extend.covering_grid(cells, (1,), grid, new_sites=True)
+      >>> index.tolist()
+      [0, 0, -1]
     """
     if new_sites:
         fault = raise_if_known(fault_when({Cause.OUT_OF_RANGE: _out_of_range(cells)}))

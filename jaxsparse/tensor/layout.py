@@ -125,7 +125,13 @@ class Layout(abc.ABC):
 
 
 def shares_rows(a: L, b: L) -> bool:
-    """Says whether two layouts are known, without looking at values, to have the same rows."""
+    """Says whether two layouts are known, without looking at values, to have the same rows.
+
+    Examples:
+      >>> x = js.SparseTensor([[1.0], [10.0], [100.0]], [[0, 0], [0, 1], [0, 4]])
+      >>> js.extend.shares_rows(x.grid, (x * 2).grid)
+      True
+    """
     return type(a) is type(b) and a._shares_rows_with(b)
 
 
@@ -133,6 +139,11 @@ def common_layout(a: L, b: L, what: str) -> L:
     """Returns the layout of a row-wise combination, with a fault if the rows differ.
 
     `what` names the operation in errors.
+
+    Examples:
+      >>> grid = js.Grid.from_coords([[0, 4], [0, 1], [-1, 0]])
+      >>> js.extend.common_layout(grid, grid, "my_sum").rows
+      3
     """
     if type(a) is not type(b):
         raise SparseError(f"{what}: one side has voxels and the other points")
@@ -140,7 +151,13 @@ def common_layout(a: L, b: L, what: str) -> L:
 
 
 def with_plan_of(layout: L, source: Layout) -> L:
-    """Returns a copy that has the capacities of `source`, those of later generations included."""
+    """Returns a copy that has the capacities of `source`, those of later generations included.
+
+    Examples:
+      >>> grid = js.Grid.from_coords([[0, 4], [0, 1], [-1, 0]])
+      >>> js.extend.with_plan_of(grid, grid.with_capacities({2: 2})).capacities
+      {(2,): 2}
+    """
     return dataclasses.replace(layout, _reserved=source._reserved)
 
 
@@ -160,12 +177,23 @@ def next_generation(layout: L, heir: Heir = lambda _: None) -> L:
       layout: whose capacities end here.
       heir: maps a stride to the next generation's stride that can have no more voxels, or to None.
         That one takes its rows, unless it has some planned.
+
+    Examples:
+      >>> grid = js.Grid.from_coords([[0, 4], [0, 1], [-1, 0]])
+      >>> js.extend.next_generation(grid.with_capacities({2: 2}, {1: 8})).capacities
+      {(1,): 8}
     """
     return dataclasses.replace(layout, _reserved=layout._reserved.next_generation(heir))
 
 
 def sample_rows(layout: Layout) -> int:
-    """Returns rows that hold any one sample: those planned, or else as few as are known to do."""
+    """Returns rows that hold any one sample: those planned, or else as few as are known to do.
+
+    Examples:
+      >>> clouds = [js.data.PointCloud(np.random.rand(100, 3))] * 50
+      >>> js.extend.sample_rows(js.data.collate(clouds).points.layout)
+      128
+    """
     stride, batch = getattr(layout, "stride", POINTS), layout.batch
     counts = jnp.zeros(layout.batch_size, jnp.int32)
     counts = counts.at[batch].add(1, mode="drop", wrap_negative_indices=False)
@@ -188,7 +216,12 @@ def require_one_shard(layout: L) -> L:
 
 
 def require_same_space(a: Layout, b: Layout, what: str) -> None:
-    """Raises unless both have the same samples and axes. `what` names the operation."""
+    """Raises unless both have the same samples and axes. `what` names the operation.
+
+    Examples:
+      >>> grid = js.Grid.from_coords([[0, 4], [0, 1], [-1, 0]])
+      >>> js.extend.require_same_space(grid, js.Grid.from_coords([[0, 7]]), "my_op")
+    """
     if a.ndim != b.ndim:
         raise SparseError(f"{what}: one side is {a.ndim}-D and the other {b.ndim}-D")
     if a.batch_size != b.batch_size:

@@ -23,6 +23,11 @@ def tensor_on(feats: Any, layout: Layout, *, masked: bool = False) -> Any:
       layout: a `Grid` gives a `SparseTensor`, and `Points` a `TensorField`.
       masked: the features are zero on padding already, and what made them ignores the gradient
         there, as `js.gather` and `js.scatter` do. That saves a pass in each direction.
+
+    Examples:
+      >>> grid = js.Grid.from_coords([[0, 4], [0, 1], [-1, 0]])
+      >>> js.extend.tensor_on(np.ones((3, 1)), grid).feats.tolist()
+      [[1.0], [1.0], [0.0]]
     """
     kind = _kind(layout)
     return kind._on_masked(feats, layout) if masked else kind._on(feats, layout)
@@ -38,6 +43,11 @@ def unchecked_tensor(feats: Any, layout: Layout) -> Any:
     """Pairs features [..., layout.rows, C] with a layout, and computes nothing.
 
     They must be zero on padding, and NaN after a fault. NumPy arrays stay on the host.
+
+    Examples:
+      >>> x = js.SparseTensor([[1.0], [10.0], [100.0]], [[0, 0], [0, 1], [0, 4]])
+      >>> js.extend.unchecked_tensor(2 * x.feats, x.layout).feats.tolist()
+      [[2.0], [20.0], [200.0]]
     """
     return _kind(layout)._unchecked(feats, layout)
 

@@ -41,6 +41,7 @@ def apply_row_wise(function: Callable[[jax.Array], Any], rows: jax.Array) -> Any
 
     A batch norm shows by using its momentum, however the function wraps it. A function that
     holds nothing but numbers and arrays is traced once more, to look for a reduction over the rows.
+    So is a copy of a module.
     """
     held = list(_held_by(function, set()))
     names = {item for item in held if isinstance(item, str)}
@@ -53,7 +54,10 @@ def apply_row_wise(function: Callable[[jax.Array], Any], rows: jax.Array) -> Any
     if any(map(_is_training_linen_norm, held)):
         raise SparseError(_BATCH_NORM)
     is_pure = all(map(_is_inert, held)) and names.isdisjoint(_SIDE_EFFECTS)
-    if is_pure and not _is_inert(function) and (name := _reduction_in(function, rows)):
+    traced = function if is_pure and not _is_inert(function) else None
+    if isinstance(function, nnx.Module) and not any(_training_norms(held)):
+        traced = lambda rows: nnx.clone(function)(rows)  # noqa: E731
+    if traced and (name := _reduction_in(traced, rows)):
         raise SparseError(
             f"x.map needs a row-wise function, but this one takes a {name} over the rows, which "
             "would count the padding. Use nn.BatchNorm, js.global_pool, or x.feats with x.mask."

@@ -11,7 +11,13 @@ Tree = TypeVar("Tree")
 
 
 def squeeze_shard(tree: Tree) -> Tree:
-    """Drops the shard axis from every leaf, such as those of `collate(..., shards=n)`."""
+    """Drops the shard axis from every leaf, such as those of `collate(..., shards=n)`.
+
+    Examples:
+      >>> batch = js.data.collate([js.data.PointCloud(np.eye(3))], shards=1)
+      >>> batch.origin.shape, js.squeeze_shard(batch).origin.shape
+      ((1, 1, 3), (1, 3))
+    """
 
     def squeeze(leaf: Any) -> Any:
         if jnp.shape(leaf)[:1] != (1,):
@@ -26,5 +32,11 @@ def squeeze_shard(tree: Tree) -> Tree:
 
 
 def expand_shard(tree: Tree) -> Tree:
-    """Puts the shard axis back on every leaf, for `out_specs=P(axis_name)`."""
+    """Puts the shard axis back on every leaf, for `out_specs=P(axis_name)`.
+
+    Examples:
+      >>> x = js.SparseTensor([[1.0], [10.0], [100.0]], [[0, 0], [0, 1], [0, 4]])
+      >>> js.expand_shard(x).feats.shape
+      (1, 3, 1)
+    """
     return jax.tree.map(lambda leaf: jnp.expand_dims(leaf, 0), tree)

@@ -21,6 +21,12 @@ class SparseTensor(Tensor[Grid]):
         2^30 of zero. Or the `grid` of another tensor, which needs no further argument.
       batch_size: the number of samples. Outside a trace it defaults to the last index plus one.
       stride: the size of a cell, in finest cells: an int or one for each axis. The default is 1.
+
+    Examples:
+      >>> coords = [[0, 5, 5, 5], [1, 5, 5, 5], [-1, 0, 0, 0]]  # two samples, and padding
+      >>> x = js.SparseTensor(np.ones((3, 8)), coords)
+      >>> x.batch_size, x.mask.tolist()
+      (2, [True, True, False])
     """
 
     __slots__ = ()

@@ -12,7 +12,7 @@ from jax.sharding import Mesh
 
 from jaxsparse import processes
 from jaxsparse.data.voxels import VoxelSize
-from jaxsparse.engine.loader import evaluation_batches, naming
+from jaxsparse.engine.loader import errors_name_samples, evaluation_batches
 from jaxsparse.engine.predictor import Predictor
 from jaxsparse.errors import SparseError
 from jaxsparse.messages import progress_bar
@@ -30,7 +30,15 @@ def evaluate(
     mesh: Mesh,
     task: Task | None = None,
 ) -> Any:
-    """Returns the task's scores on every sample. The arguments are those of `fit`."""
+    """Returns the task's scores on every sample. The arguments are those of `fit`.
+
+    Examples:
+      >>> streets = js.data.SimulatedStreets("train", scans=2, beams=8, columns=40)
+      >>> model = nn.Linear(streets.in_features, len(streets.class_names), rngs=nnx.Rngs(0))
+      >>> scores = train.evaluate(model, streets, 1.0, mesh=train.make_mesh(devices=1))
+      >>> len(scores.iou)
+      6
+    """
     require_source(dataset)
     task = task or default_task(dataset)
     settings = Settings(steps=1, batch_size=mesh.size, voxel_size=voxel_size)  # For `Task.sample`.
@@ -53,7 +61,7 @@ def score(
 
     def results() -> Iterator[tuple[Sample, Any]]:
         for batches, samples, names in stream:
-            with naming(names, "evaluation"):
+            with errors_name_samples(names, "evaluation"):
                 arrays = predictor(*batches)
             own = [(s, jax.tree.map(operator.itemgetter(i), arrays)) for i, s in enumerate(samples)]
             yield from own
@@ -64,7 +72,7 @@ def score(
         report = task.score(results())
     if not hasattr(report, "record"):
         raise SparseError("a task's score must return a Report, such as train.Figures")
-    if processes.place()[1] > 1:
+    if processes.rank_and_count()[1] > 1:
         _merge_processes(report)
     return report
 

@@ -54,6 +54,14 @@ def pretrained(
       freeze: the paths of parts for `nn.freeze`, such as "stem" or "stages.0". Unless the network
         has an attribute of that name, "backbone" is all but its head. What starts anew stays free.
       seed: of the new weights.
+
+    Examples:
+      >>> streets = js.data.SimulatedStreets("train", scans=2, beams=8, columns=40)
+      >>> old = js.models.MinkUNet(4, 19, width=0.125, rngs=nnx.Rngs(0))
+      >>> factory = functools.partial(js.models.MinkUNet, width=0.125)
+      >>> model = train.pretrained(factory, old, streets, freeze=["backbone"])
+      >>> list(nnx.state(model, nnx.Param))
+      ['classifier']
     """
     tuning = FineTuning(factory, dataset, seed)
     tuning.freeze(freeze, tuning.take(read_source(source)))

@@ -75,6 +75,15 @@ def fit(
       tensorboard: also writes the metrics as TensorBoard events.
       callbacks: are told of each step and evaluation.
       notes: whatever else `run.json` should hold.
+
+    Examples:
+      >>> streets = js.data.SimulatedStreets("train", scans=2, beams=8, columns=40)
+      >>> model = nn.Linear(streets.in_features, len(streets.class_names), rngs=nnx.Rngs(0))
+      >>> settings = train.Settings(steps=2, batch_size=1, voxel_size=1.0)
+      >>> options = {"mesh": train.make_mesh(devices=1), "out": "first"}
+      >>> scores = train.fit(model, optax.adam(0.01), streets, streets, settings, **options)
+      >>> Path("first/checkpoints/2").is_dir()
+      True
     """
     require_source(train_set)
     require_source(val_set)
@@ -115,7 +124,7 @@ def fit(
 
 
 def _try_sample(task: Task, dataset: Source, settings: Settings) -> None:
-    warn_of_scale(read_sample(task, dataset, 0, settings, None).placed, settings.voxel_size)
+    warn_of_scale(read_sample(task, dataset, 0, settings, None).located, settings.voxel_size)
 
 
 def _has_loss(record: Mapping[str, Any]) -> bool:

@@ -41,6 +41,11 @@ def quick_recipe(width: float, *, learning_rate: float = 1e-2, **defaults: Any) 
       width: of the network.
       learning_rate: at its peak.
       **defaults: the `Settings`. Their batch size is rounded up to a multiple of the devices.
+
+    Examples:
+      >>> recipe = train.quick_recipe(0.25, steps=100, batch_size=6, voxel_size=0.2)
+      >>> recipe.settings(1000, 4).batch_size  # for 1,000 samples on 4 devices
+      8
     """
     Settings(**defaults)  # Refuses a missing or wrong one now, rather than when a run starts.
 

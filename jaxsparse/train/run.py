@@ -183,7 +183,7 @@ class Run:
                 plans[:] = map(stored_plan, checkpoint.record["plans"][name])
 
     def _require_agreement(self) -> None:
-        if processes.place()[1] == 1:
+        if processes.rank_and_count()[1] == 1:
             return
         own = self._description | {"values": checkpoints.checksum(self.trainer.arrays())}
         own["steps"] = self._schedule()

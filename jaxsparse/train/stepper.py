@@ -17,7 +17,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from jaxsparse import processes
-from jaxsparse.engine.loader import Loader, naming
+from jaxsparse.engine.loader import Loader, errors_name_samples
 from jaxsparse.engine.signals import Signals, stop_for
 from jaxsparse.engine.update import Outcome
 from jaxsparse.messages import say, some
@@ -64,7 +64,7 @@ class Stepper:
             batches, _, names = self._loader.agree()
         step = self._run.step + 1
         try:
-            with naming(names, f"step {step}"):
+            with errors_name_samples(names, f"step {step}"):
                 self._run.trainer.step(*batches)
         except FloatingPointError as error:
             self._skip(step, error)
@@ -92,7 +92,7 @@ class Stepper:
         A step holds collectives, so every process must queue as many. Whether there is another
         therefore depends only on the outcome of a fixed earlier one, even if more are known.
         """
-        run, alone = self._run, processes.place()[1] == 1
+        run, alone = self._run, processes.rank_and_count()[1] == 1
         for step in range(run.step + 1, last + 1):
             if not self._settle(step - 1 - _AHEAD):
                 return

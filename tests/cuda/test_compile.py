@@ -8,7 +8,7 @@ import pytest
 
 from tests.helpers import run_python
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.cuda_module
 
 # Of SPVCNN. Its 49 convolutions are MinkUNet's, and there are four dense layers.
 CONVS, LAYERS, NORMS = 49, 53, 52
@@ -33,8 +33,8 @@ LAUNCHES = {
 
 def compiled(network, dtype, **environment):
     spec = os.environ.get("JAXSPARSE_GPU_SPEC")
-    if not spec or os.environ.get("JAXSPARSE_CUDA") != "ON":
-        pytest.skip("needs `make cuda-compile`, and a device description in JAXSPARSE_GPU_SPEC")
+    if not spec:
+        pytest.skip("needs a device description in JAXSPARSE_GPU_SPEC")
     arguments = "-m", "tests.cuda.compile_step", spec, network, dtype
     return run_python(*arguments, JAXSPARSE_BACKEND="native", **environment).stdout
 

@@ -1,5 +1,3 @@
-import importlib.util
-import os
 import re
 import subprocess
 import sys
@@ -83,21 +81,19 @@ def test_an_unusable_module_warns_once_and_is_never_called(unloaded, monkeypatch
 
 @pytest.fixture
 def module():
-    if importlib.util.find_spec("_jaxsparse_cuda") is None:
-        assert os.environ.get("JAXSPARSE_CUDA") != "ON", "the CUDA module was to be built"
-        pytest.skip("needs the CUDA module, which nvcc builds")
     return cuda.module()
 
 
+@pytest.mark.cuda_module
 def test_the_module_loads_with_a_handler_for_each_kernel(module):
-    assert set(module.handlers()) - {"tile_order", "pair_lists"} == set(emulator.kernels()) - set(
-        LEFT_TO_XLA
-    )
+    with_handlers = set(emulator.kernels()) - {*LEFT_TO_XLA, "remaking_conv"}
+    assert set(module.handlers()) - {"tile_order", "pair_lists"} == with_handlers
     assert module.ptx == max(module.machine_code)
     with js.backend("native"):
         assert calls(lowered(jax.jit(lambda: js.moments(jnp.ones((5, 2)))))) == {"cuda_moments"}
 
 
+@pytest.mark.cuda_module
 def test_every_kernel_is_listed_for_loading_ahead(module):
     dtypes, widths, packs = 3, 4, 2
     tiles = (2 * dtypes + 1) * widths  # Pipelined and multiply-adds in each type, and WMMA.
@@ -110,6 +106,7 @@ def test_every_kernel_is_listed_for_loading_ahead(module):
         module.load_kernels(4096)
 
 
+@pytest.mark.cuda_module
 def test_the_module_needs_and_exports_nothing_of_nvidia(module):
     listing = subprocess.check_output(["readelf", "-dW", "--dyn-syms", module.__file__], text=True)
     needed = re.findall(r"NEEDED.*\[(.*)\]", listing)

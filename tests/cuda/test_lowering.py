@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import jaxsparse as js
-from jaxsparse.kernels import attention, cuda, norm, pick, selftest
-from jaxsparse.kernels.conv import conv
+from jaxsparse.kernels import attention, cuda, norm, pick, remake, selftest
+from jaxsparse.kernels.conv import conv, conv_params
 from tests import emulator
 
 LEFT_TO_XLA = {
@@ -22,6 +22,12 @@ LEFT_TO_XLA = {
     "nearest": "while",
     "farthest": "while",
     "affine": "multiply",
+    "barrier": "nothing",
+    "never": "compare",
+    "join": "concatenate",
+    "global_norm": "sqrt",
+    "all_finite": "is_finite",
+    "either": "select",
     "pick": "gather",
     "return_picks": "gather",
 }
@@ -37,9 +43,11 @@ def _with_the_module(monkeypatch):
 def cases():
     x, mask = jnp.ones((3, 2)), jnp.ones((3, 1), bool)
     rows = jnp.zeros((3, 2), jnp.int32)
+    line = x, jnp.ones((2, 2, 2)), rows.T, rows.T, False
     return selftest.cases() | {
         "affine": lambda: norm.affine(x, x[:2], x[0], mask),
         "attention_tangent": lambda: attention.tangent_p(x.T, x.T, rows[:1], rows[:1], heads=1),
+        "remaking_conv": lambda: remake.remaking_p(*line, tree=None, **conv_params(None, 1, True)),
         "pick": lambda: pick.pick_p(x, rows, rows.T),
         "return_picks": lambda: pick.return_p(x, rows, rows.T),
     }
@@ -60,9 +68,9 @@ def test_each_primitive(cases, name):
         assert not calls(lowered(cases[name], "tpu"))
     if name in LEFT_TO_XLA:
         assert calls(text) <= ({"cuda_gather", "cuda_scatter"} if "attention" in name else set())
-        assert f"stablehlo.{LEFT_TO_XLA[name]}" in text
+        assert f"stablehlo.{LEFT_TO_XLA[name]}" in text or name == "barrier"
     else:
-        assert calls(text) - LISTS == {f"cuda_{name}"}
+        assert calls(text) - LISTS == {f"cuda_{name.removeprefix('remaking_')}"}
     with js.backend("portable"):
         assert not calls(lowered(cases[name]))
 

@@ -1,21 +1,18 @@
 """What nvcc makes of the widest 16-bit tiles for an H100. See `make cuda-compile`."""
 
 import importlib.util
-import os
 import re
 import shutil
 import subprocess
 
 import pytest
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.cuda_module
 WIDEST = r"PipelinedTileINS\d*_\d+(?:Bfloat16|Float16)ELi128E"
 
 
 def dump(*options):
     module = importlib.util.find_spec("_jaxsparse_cuda")
-    if os.environ.get("JAXSPARSE_CUDA") != "ON":
-        pytest.skip("needs `make cuda-compile`")
     command = [shutil.which("cuobjdump") or "cuobjdump", "-arch", "sm_90", *options, module.origin]
     return subprocess.check_output(command, text=True)
 

@@ -4,7 +4,7 @@ import pytest
 
 import jaxsparse as js
 from jaxsparse.data import CapacityPlan, PointCloud, collate
-from jaxsparse.data.batching import place
+from jaxsparse.data.batching import locate
 from jaxsparse.data.plan import STRIDES
 
 ONE = PointCloud([[0, 0, 0]])
@@ -47,7 +47,7 @@ def test_capacities_hold_the_voxels_with_little_to_spare(rng):
 def test_voxels_are_counted_exactly(rng, spread):
     xyz = np.repeat(rng.normal(0, spread, (50, 3)), 40, axis=0) + rng.normal(0, 20, (2000, 3))
     expected = [len(np.unique(np.floor(xyz / stride), axis=0)) for stride in STRIDES]
-    assert place(PointCloud(xyz), 1.0).voxels.tolist() == expected
+    assert locate(PointCloud(xyz), 1.0).voxels.tolist() == expected
 
 
 def test_real_scans_fall_into_few_shapes_with_no_plan(semantickitti):

@@ -24,7 +24,9 @@ def save(path):
     return path
 
 
-@pytest.mark.parametrize("name", ["w.NPZ", "w.safetensors", "w.pth"])
+@pytest.mark.parametrize(
+    "name", ["w.NPZ", "w.safetensors", pytest.param("w.pth", marks=pytest.mark.wheel)]
+)
 def test_a_whole_file_reads_and_a_cut_one_is_named(tmp_path, name):
     path = save(tmp_path / name)
     state = read_state_dict(str(path))
@@ -36,6 +38,7 @@ def test_a_whole_file_reads_and_a_cut_one_is_named(tmp_path, name):
             read_state_dict(path)
 
 
+@pytest.mark.wheel
 def test_pickled_code_is_not_run(tmp_path):
     class Touch:
         def __reduce__(self):

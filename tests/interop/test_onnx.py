@@ -17,9 +17,7 @@ from tests.interop.test_export import ROWS, Function, arrays_of, collated, predi
 
 @pytest.fixture
 def session_of():
-    reason = "needs the extra `onnx`"
-    pytest.importorskip("jax2onnx", reason=reason)
-    runtime = pytest.importorskip("onnxruntime", reason=reason)
+    runtime = pytest.importorskip("onnxruntime")
     return lambda contents: runtime.InferenceSession(contents, providers=["CPUExecutionProvider"])
 
 
@@ -51,7 +49,7 @@ def test_a_missing_converter_and_other_types_are_named(rng, monkeypatch):
         js.interop.export_onnx(model, points.replace(feats=points.feats.astype(jnp.bfloat16)))
 
 
-@pytest.mark.slow
+@pytest.mark.wheel
 def test_onnxruntime_gives_a_trained_models_logits(rng, session_of):
     model, example = train(rng)
     session = session_of(js.interop.export_onnx(model, example, rows=ROWS))
@@ -70,7 +68,7 @@ def test_onnxruntime_gives_a_trained_models_logits(rng, session_of):
         assert np.isnan(logits).all()
 
 
-@pytest.mark.slow
+@pytest.mark.wheel
 def test_onnxruntime_gives_a_voxel_models_results(rng, session_of):
     model = nnx.Sequential(
         nn.Conv(3, 2, 3, rngs=nnx.Rngs(0)), Function(lambda x: js.max_pool(x, 2))
@@ -87,7 +85,7 @@ def test_onnxruntime_gives_a_voxel_models_results(rng, session_of):
     assert session.run(["fault"], arrays | {"coords": np.zeros_like(x.coords)})[0]
 
 
-@pytest.mark.slow
+@pytest.mark.wheel
 def test_nothing_unchecked_or_wrong_is_returned(rng, session_of, monkeypatch):
     model, points = nn.Linear(2, 3, rngs=nnx.Rngs(0)), collated(rng, [9], 1.0)
     with pytest.raises(js.SparseError, match="nothing but zeros"):

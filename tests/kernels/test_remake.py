@@ -41,6 +41,7 @@ def gradient(name, x, forget):
     return jax.jit(jax.grad(loss)).lower(params).compile(), params
 
 
+@pytest.mark.optimised
 @pytest.mark.parametrize("name", BETWEEN)
 def test_the_same_gradient_in_less_memory(rng, name):
     x = random_tensor(rng, rows=4000, channels=32, side=16)

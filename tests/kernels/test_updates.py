@@ -26,6 +26,7 @@ def test_one_value_anywhere_decides_whether_all_are_finite(backend, value):
         assert bool(all_finite(*lists)) == np.isfinite(value)
 
 
+@pytest.mark.optimised
 @pytest.mark.parametrize("taken", [False, True])
 def test_either_takes_a_whole_side_even_if_the_old_arrays_are_among_the_new(rng, backend, taken):
     a, b, c = normal(rng, 3, 5000)

@@ -114,6 +114,7 @@ def test_spvcnn_matches_torchsparse():
 
 
 @pytest.mark.parametrize("remat", [False, True])
+@pytest.mark.optimised
 def test_spvcnn_trains_as_in_torchsparse_and_builds_each_map_once(remat):
     case = Case("ts_spvcnn_train")
     model = loaded(SPVCNN, case, dropout=0.0, remat=remat)

@@ -108,7 +108,7 @@ def test_a_scan_that_one_cannot_read_stops_both(folder):
 def test_four_processes_share_a_batch_evenly(batch, shards, monkeypatch):
     shares = []
     for index in range(4):
-        monkeypatch.setattr(processes, "place", lambda index=index: (index, 4))
+        monkeypatch.setattr(processes, "rank_and_count", lambda index=index: (index, 4))
         own = loader.Loader(range(batch), batch, shards, [])
         shares.append(own._own(range(batch)))
         assert batch // 4 <= len(shares[-1]) <= own.own_size

@@ -16,9 +16,9 @@ from jaxsparse.data.scenes import Reader, is_las
 from jaxsparse.data.schema import Schema, feature_channels, named_columns, unknown_labels
 from jaxsparse.data.voxels import VoxelSize, across
 from jaxsparse.errors import SparseError
-from jaxsparse.formats.reading import naming
+from jaxsparse.formats.reading import errors_name_file
 from jaxsparse.messages import progress_bar, some
-from jaxsparse.processes import map_shared, place
+from jaxsparse.processes import map_shared, rank_and_count
 
 # Fields that tell of a surface, and that stay true when a cloud is turned.
 FIELDS = ("red", "green", "blue", "nir", "intensity", "return_number", "number_of_returns")
@@ -55,7 +55,7 @@ def survey(
         bar.update()
         return summary
 
-    share = len(files[:: place()[1]])
+    share = len(files[:: rank_and_count()[1]])
     with progress_bar(share, "read", unit="file", delay=5) as bar:
         records = map_shared(summarise, files)
     summaries = {file: Summary(*record) for file, record in zip(files, records, strict=True)}
@@ -133,7 +133,7 @@ def _summary(
         whole = reader.read(file, labels=True)
     except SparseError as error:
         raise SparseError(f"{error}. If it is not to train on, move it out.") from None
-    with naming(file):
+    with errors_name_file(file):
         scene = reader.scene(reader.usable(whole))
         if not (tiles := scene.tiles(voxel_size, voxels, margin)):
             return Summary([], [], [], {})

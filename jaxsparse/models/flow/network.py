@@ -18,7 +18,7 @@ from jaxsparse.extend import (
     tensor_on,
     unchecked_tensor,
 )
-from jaxsparse.models.arguments import remembered
+from jaxsparse.models.arguments import records_arguments
 from jaxsparse.models.flow.layers import FlowBackbone, FlowLayerFactory, ForegroundHead, Refiner
 from jaxsparse.models.flow.matching import Cloud, EgoMotion, drawn_rows, ego_motion, soft_flow
 from jaxsparse.tensor import Fault, SparseTensor, Tensor, TensorField
@@ -65,9 +65,15 @@ class SceneFlow(nnx.Module):
       temperature: the least softness of the matches. The paper has 0.025 on FlyingThings3D.
       neighbours: the voxels that a point's flow is read from. The paper has 36 there.
       dtype: the type that the backbone computes in. Matches and flows stay float32.
+
+    Examples:
+      >>> model = js.models.SceneFlow(width=0.125, voxel_size=0.5, rngs=nnx.Rngs(0))
+      >>> scan = js.data.collate([js.data.PointCloud(np.eye(3), np.eye(3))], 0.5).points
+      >>> nnx.eval_shape(lambda model, scan: model(scan, scan).flow, model, scan).feats.shape
+      (64, 3)
     """
 
-    @remembered
+    @records_arguments
     def __init__(
         self,
         *,

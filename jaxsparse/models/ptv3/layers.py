@@ -16,7 +16,7 @@ from jaxsparse.tensor import SparseTensor
 
 
 @dataclasses.dataclass(frozen=True)
-class Parts:
+class TransformerFactory:
     """Builds layers with the settings that the whole network shares. Biases start at zero."""
 
     variant: Variant
@@ -52,9 +52,9 @@ def _normal(key: jax.Array, shape: tuple[int, ...], dtype: Dtype) -> jax.Array:
 class Projection(nnx.Module):
     """A layer, a norm and GELU. With `pool`, the maximum onto the parent voxels comes second."""
 
-    def __init__(self, layer: nn.Linear | nn.Conv, parts: Parts) -> None:
+    def __init__(self, layer: nn.Linear | nn.Conv, factory: TransformerFactory) -> None:
         self.layer = layer
-        self.norm = parts.norm(layer.out_features)
+        self.norm = factory.norm(layer.out_features)
 
     def __call__(self, x: SparseTensor, *, pool: bool = False) -> SparseTensor:
         x = self.layer(x)
@@ -64,10 +64,10 @@ class Projection(nnx.Module):
 class PositionEncoding(nnx.Module):
     """The branch that tells a voxel of its neighbours."""
 
-    def __init__(self, channels: int, parts: Parts) -> None:
-        self.conv = parts.conv(channels, channels, 3, use_bias=True)
-        self.linear = parts.linear(channels, channels)
-        self.norm = parts.layer_norm(channels)
+    def __init__(self, channels: int, factory: TransformerFactory) -> None:
+        self.conv = factory.conv(channels, channels, 3, use_bias=True)
+        self.linear = factory.linear(channels, channels)
+        self.norm = factory.layer_norm(channels)
 
     def __call__(self, x: SparseTensor) -> SparseTensor:
         return self.norm(self.linear(self.conv(x)))
@@ -76,10 +76,10 @@ class PositionEncoding(nnx.Module):
 class Attention(nnx.Module):
     """The branch that attends within patches."""
 
-    def __init__(self, channels: int, heads: int, parts: Parts) -> None:
-        self.norm = parts.layer_norm(channels)
-        self.qkv = parts.linear(channels, 3 * channels)
-        self.proj = parts.linear(channels, channels)
+    def __init__(self, channels: int, heads: int, factory: TransformerFactory) -> None:
+        self.norm = factory.layer_norm(channels)
+        self.qkv = factory.linear(channels, 3 * channels)
+        self.proj = factory.linear(channels, channels)
         self.num_heads = heads
 
     def __call__(self, x: SparseTensor, patches: ops.Patches, positions: Any) -> SparseTensor:
@@ -90,10 +90,10 @@ class Attention(nnx.Module):
 class FeedForward(nnx.Module):
     """The branch that works on each row by itself."""
 
-    def __init__(self, channels: int, parts: Parts) -> None:
-        self.norm = parts.layer_norm(channels)
-        self.fc1 = parts.linear(channels, 4 * channels)
-        self.fc2 = parts.linear(4 * channels, channels)
+    def __init__(self, channels: int, factory: TransformerFactory) -> None:
+        self.norm = factory.layer_norm(channels)
+        self.fc1 = factory.linear(channels, 4 * channels)
+        self.fc2 = factory.linear(4 * channels, channels)
 
     def __call__(self, x: SparseTensor) -> SparseTensor:
         return self.fc2(nn.gelu(self.fc1(self.norm(x))))
@@ -102,12 +102,12 @@ class FeedForward(nnx.Module):
 class Block(nnx.Module):
     """Three residual branches."""
 
-    def __init__(self, size: LevelSize, drop_path: float, parts: Parts) -> None:
-        self.cpe = PositionEncoding(size.channels, parts)
-        self.attn = Attention(size.channels, size.heads, parts)
-        self.mlp = FeedForward(size.channels, parts)
-        self.drop = nn.DropPath(drop_path, rngs=parts.rngs)
-        self.remat = parts.remat
+    def __init__(self, size: LevelSize, drop_path: float, factory: TransformerFactory) -> None:
+        self.cpe = PositionEncoding(size.channels, factory)
+        self.attn = Attention(size.channels, size.heads, factory)
+        self.mlp = FeedForward(size.channels, factory)
+        self.drop = nn.DropPath(drop_path, rngs=factory.rngs)
+        self.remat = factory.remat
 
     def __call__(
         self, x: SparseTensor, convolved: SparseTensor, patches: ops.Patches, positions: Any

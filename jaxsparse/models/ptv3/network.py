@@ -14,9 +14,9 @@ from flax.typing import Dtype
 from jaxsparse import ops
 from jaxsparse.errors import SparseError
 from jaxsparse.extend import require_tensor
-from jaxsparse.models.arguments import remembered
+from jaxsparse.models.arguments import records_arguments
 from jaxsparse.models.blocks import LayerFactory, PointHead, classified
-from jaxsparse.models.ptv3.layers import Block, CurveShuffle, Parts, Projection
+from jaxsparse.models.ptv3.layers import Block, CurveShuffle, Projection, TransformerFactory
 from jaxsparse.models.ptv3.variants import VARIANTS, LevelSize, level_sizes, whole_numbers
 from jaxsparse.ops.curves import bit_length, cells_from
 from jaxsparse.tensor import SparseTensor, Tensor, TensorField, cat
@@ -36,24 +36,33 @@ class EncoderLevel(nnx.Module):
     """The step down from the finer level, if there is one, and the blocks."""
 
     def __init__(
-        self, finer: int | None, size: LevelSize, rates: Iterator[float], parts: Parts
+        self,
+        finer: int | None,
+        size: LevelSize,
+        rates: Iterator[float],
+        factory: TransformerFactory,
     ) -> None:
         self.down = nnx.data(None)
         if finer is not None:
-            self.down = Projection(parts.linear(finer, size.channels), parts)
-        self.blocks = nnx.List([Block(size, next(rates), parts) for _ in range(size.blocks)])
+            self.down = Projection(factory.linear(finer, size.channels), factory)
+        self.blocks = nnx.List([Block(size, next(rates), factory) for _ in range(size.blocks)])
 
 
 class DecoderLevel(nnx.Module):
     """The step up from the coarser level onto the encoder's voxels, and the blocks."""
 
     def __init__(
-        self, coarser: int, skip: int, size: LevelSize, rates: Iterator[float], parts: Parts
+        self,
+        coarser: int,
+        skip: int,
+        size: LevelSize,
+        rates: Iterator[float],
+        factory: TransformerFactory,
     ) -> None:
-        self.up = Projection(parts.linear(coarser, size.channels), parts)
-        self.skip = Projection(parts.linear(skip, size.channels), parts)
+        self.up = Projection(factory.linear(coarser, size.channels), factory)
+        self.skip = Projection(factory.linear(skip, size.channels), factory)
         own = [next(rates) for _ in range(size.blocks)]
-        self.blocks = nnx.List([Block(size, rate, parts) for rate in reversed(own)])
+        self.blocks = nnx.List([Block(size, rate, factory) for rate in reversed(own)])
 
 
 class PointTransformerV3(nnx.Module):
@@ -83,9 +92,14 @@ class PointTransformerV3(nnx.Module):
       point_head: as in `MinkUNet`.
       dtype: likewise.
       remat: likewise.
+
+    Examples:
+      >>> model = js.models.PointTransformerV3(4, 19, width=0.25, rngs=nnx.Rngs(0))
+      >>> model.num_features, model.classifier.out_features
+      (16, 19)
     """
 
-    @remembered
+    @records_arguments
     def __init__(
         self,
         in_features: int,
@@ -126,22 +140,25 @@ class PointTransformerV3(nnx.Module):
             )
         self.variant, self.depth_from = variant, depth_from
 
-        parts, first = Parts(form, rngs, dtype, remat), enc[0].channels
+        factory, first = TransformerFactory(form, rngs, dtype, remat), enc[0].channels
         if form.pretrained:
-            self.stem = Projection(parts.linear(in_features, first), parts)
+            self.stem = Projection(factory.linear(in_features, first), factory)
         else:
-            self.stem = Projection(parts.conv(in_features, first, 5, use_bias=False), parts)
+            self.stem = Projection(factory.conv(in_features, first, 5, use_bias=False), factory)
         rates, finer = _rates(enc, drop_path), [None, *(size.channels for size in enc)]
         self.encoder = nnx.List(
-            [EncoderLevel(finer[i], size, rates, parts) for i, size in enumerate(enc)]
+            [EncoderLevel(finer[i], size, rates, factory) for i, size in enumerate(enc)]
         )
         rates, coarser = _rates(dec, drop_path), [size.channels for size in (*dec[1:], enc[-1])]
         self.decoder = nnx.List(
-            [DecoderLevel(coarser[i], enc[i].channels, s, rates, parts) for i, s in enumerate(dec)]
+            [
+                DecoderLevel(coarser[i], enc[i].channels, s, rates, factory)
+                for i, s in enumerate(dec)
+            ]
         )
         self.shuffle = CurveShuffle(shuffle_orders, rngs)
         self._channels = dec[0].channels if dec else sum(size.channels for size in enc)
-        self.classifier = parts.linear(self._channels, num_classes)
+        self.classifier = factory.linear(self._channels, num_classes)
         self.point_head = nnx.data(None)
         if point_head:
             sizes = self._channels + in_features, max(self._channels, 32), num_classes
