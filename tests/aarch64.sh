@@ -34,10 +34,10 @@ END
 "$python" -m cmake --build "$work/module" --parallel 2
 
 # qemu's default processor has the bfloat16 instructions; naming them fails if they were not built.
+# The tests that name an instruction set are those of the vector code. The self-test has the rest.
 run() {
-  JAXSPARSE_ISA=neon_bf16 "$work/python" -m pytest -q -p no:cacheprovider tests/kernels \
-    -k "$1 and not portable and not test_transforms" "${@:2}"
+  JAXSPARSE_ISA=neon_bf16 "$work/python" -m pytest -q -p no:cacheprovider tests/kernels -k "$@"
 }
-run neon_bf16 "$@" &
-run 'not neon_bf16' "$@"
+run 'neon_bf16 or the_handlers_give' "$@" &
+run baseline "$@"
 wait $!

@@ -99,7 +99,10 @@ def test_gradients_and_statistics_are_the_authors(name):
 @pytest.mark.parametrize("name", ["ptv3_pool", "ptv3_unpool"])
 def test_steps_between_levels(name):
     case = Case(name)
-    state, parts = part(case, "state/"), layers.Parts(VARIANTS["ptv3"], nnx.Rngs(0), None, False)
+    state, parts = (
+        part(case, "state/"),
+        layers.TransformerFactory(VARIANTS["ptv3"], nnx.Rngs(0), None, False),
+    )
 
     def projection(layer, norm):
         made = layers.Projection(parts.linear(*state[f"{layer}.weight"].T.shape), parts)
