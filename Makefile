@@ -90,7 +90,7 @@ checked-wheel:
 test-wheel: checked-wheel
 	$(RUN) -m venv --clear build/wheel-env
 	build/wheel-env/bin/python -m pip install --quiet --only-binary :all: pytest torch==2.13.0 \
-	  "$$(echo build/checked/*.whl)[interop,onnx,files]"
+	  "$$(echo build/checked/*.whl)[files,interop,onnx,tensorboard]"
 	JAXSPARSE_TEST_OPTIMISED=1 build/wheel-env/bin/python -m pytest -m 'wheel or optimised' $(ARGS)
 
 # Reads the wheel's machine code, and runs XLA's GPU compiler on its calls.

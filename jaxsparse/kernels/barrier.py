@@ -16,9 +16,9 @@ def barrier(x: jax.Array, backend: Backend | None = None) -> jax.Array:
     return barrier_p(x, backend=backend)
 
 
-def never(x: jax.Array, backend: Backend | None = None) -> jax.Array:
+def never(x: jax.Array) -> jax.Array:
     """Returns False. Whatever reads that has to wait until x [N, C] is there."""
-    return never_p(jax.lax.stop_gradient(x), backend=backend)
+    return never_p(jax.lax.stop_gradient(x))
 
 
 def _never(x: jax.Array) -> jax.Array:

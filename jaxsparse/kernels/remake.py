@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
 
-from jaxsparse.kernels.backends import current_backend
+from jaxsparse.kernels.backends import any_backend, current_backend
 from jaxsparse.kernels.barrier import never
 from jaxsparse.kernels.conv import conv_by_kernel, conv_by_x, conv_p, conv_shapes
 from jaxsparse.kernels.norm import with_value
@@ -53,12 +53,13 @@ def _known_jvp(static: Any, primals: Any, tangents: Any) -> Any:
 def _by_kernel(grad: Any, x: Any, *operands: Any, tree: Any, **params: Any) -> jax.Array:
     def remade(x: jax.Array, grad: jax.Array, leaves: Any) -> jax.Array:
         # Unless its operands depend on the gradient, XLA merges this with the forward pass's.
-        no = never(grad, params["backend"])
+        no = never(grad)
         late = [jnp.where(no, 0, a) if _is_features(a, len(x)) else a for a in leaves]
         return jax.tree.unflatten(tree, late)().astype(x.dtype)
 
     constants = jax.lax.stop_gradient((x, grad, operands[4:]))
-    value = jax.lax.platform_dependent(*constants, cpu=remade, default=lambda x, *_: x)
+    with any_backend(params["backend"]):
+        value = jax.lax.platform_dependent(*constants, cpu=remade, default=lambda x, *_: x)
     return conv_by_kernel(grad, with_value(x, value), *operands[:4], **params)
 
 

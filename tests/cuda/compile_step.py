@@ -33,7 +33,8 @@ def spvcnn(devices, dtype):
         lambda: js.models.SPVCNN(4, 6, width=0.25, dtype=dtype, rngs=nnx.Rngs(0))
     )
     js.nn.convert_sync_batchnorm(model, train.AXIS)
-    with mock.patch.object(jax, "device_put", placed):
+    uncopied = mock.patch("jaxsparse.engine.step.unshared", lambda shapes: shapes)
+    with mock.patch.object(jax, "device_put", placed), uncopied:
         trainer = train.Trainer(model, optax.sgd(0.1), mesh, train.Segmentation("abcdef"))
 
     scans = js.data.SimulatedStreets("train")
