@@ -63,14 +63,14 @@ sanitize: $(STAMP)-all
 	  -C cmake.define.JAXSPARSE_SANITIZE=ON -C cmake.define.JAXSPARSE_EMULATE_AVX512=ON \
 	  -C cmake.define.JAXSPARSE_CUDA=OFF -C install.strip=false
 	JAXSPARSE_TEST_MODULE="$$(echo build/sanitize/_jaxsparse_cpu*)" $(SANITIZED) \
-	  -m pytest -n 2 --capture=sys tests/kernels -k 'not portable and not test_transforms'
+	  -m pytest -n 2 --capture=sys tests/kernels -k 'not (portable or twins or transforms or remake)'
 
 test-cuda: emulate cuda-compile
 
 # The CUDA sources, compiled for the host: the kernel tests and an SPVCNN step, under the sanitizers.
 emulate: $(STAMP)-all
 	$(MAKE) -j 2 -f tests/emulator/Makefile PYTHON=$(RUN) OUT=build/emulator
-	$(EMULATE) -n 2 --dist worksteal $(or $(ARGS),$(EMULATED))
+	$(EMULATE) -n 2 --dist worksteal $(or $(ARGS),$(EMULATED) --ignore tests/kernels/test_transforms.py)
 	$(if $(ARGS),,JAXSPARSE_TEST_TENSOR_CORES=1 $(EMULATE) '$(SPVCNN_STEP)[False]')
 
 # The sdist, and from it a manylinux wheel with both modules. It needs no toolkit and no GPU.

@@ -23,17 +23,6 @@ def records(folder):
     return [step["loss"] for step in steps], scores
 
 
-def test_a_few_steps_on_eight_devices(tmp_path):
-    flags = "--devices 8 --steps 6 --width 0.125 --voxel-size 0.5"
-    output = example("spvcnn", tmp_path, flags, **QUICK).stdout
-    losses, scores = records(tmp_path)
-    assert "8 CPU devices" in output
-    assert all(name in output for name in ("ground", "person", "mIoU"))
-    assert (len(losses), scores["step"]) == (6, 6)
-    assert losses[-1] < losses[0]
-    assert any((tmp_path / "cache/jaxsparse").iterdir())
-
-
 @pytest.mark.parametrize(
     ("name", "flags", "message"),
     [
@@ -55,7 +44,9 @@ def test_the_main_job_from_the_wheel(tmp_path):
     modules = "import jaxsparse, _jaxsparse_cuda as cuda; print(jaxsparse.__file__, cuda.__file__)"
     assert run_python("-c", modules, cwd=tmp_path).stdout.count("site-packages") == 2
     assert "All CPU kernels agree" in run_python("-m", "jaxsparse", "doctor", cwd=tmp_path).stdout
-    example("spvcnn", tmp_path, "--devices 8")
+    output = example("spvcnn", tmp_path, "--devices 8").stdout
+    assert all(words in output for words in ("8 CPU devices", "ground", "person", "mIoU"))
+    assert any((tmp_path / "cache/jaxsparse").iterdir())
     losses, scores = records(tmp_path)
     assert losses[-1] < losses[0] / 2
     assert min(scores["iou"].values()) > 0.4

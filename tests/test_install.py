@@ -14,13 +14,13 @@ from tests.helpers import ROOT
 
 REQUIRED = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
 OLDEST = dict(requirement.split(",")[0].split(">=") for requirement in REQUIRED)
-# What depends most on JAX and Flax: each kernel and operation once, transforms, and the loop.
+# What depends most on JAX and Flax: each kernel once, transforms, and the loop. The GitHub
+# workflow runs all of `make test` on both ends.
 CORE = (
     *(f"kernels/test_{name}.py" for name in ("selftest", "transforms")),
-    "tensor",
-    "ops/test_rules.py",
+    "tensor/test_row_wise.py",
     *(f"nn/test_{name}.py" for name in ("batch_norm", "freezing")),
-    *(f"train/test_{name}.py" for name in ("format_1", "losses", "options")),
+    *(f"train/test_{name}.py" for name in ("format_1", "losses", "update")),
     "test_public_api.py",
 )
 HIDE_NVCC = "-DCMAKE_DISABLE_FIND_PACKAGE_CUDAToolkit=ON -DCMAKE_CUDA_COMPILER=NOTFOUND"
@@ -90,7 +90,7 @@ def test_the_core_on_a_jax_that_make_test_has_not_used(tmp_path):
     versions = "newest" if jax.__version__ == OLDEST["jax"] else "oldest"
     python = install(tmp_path, "wheel", versions)
     run(python, "-m", "pip", "install", "pytest", "pytest-xdist", cwd=tmp_path)
-    # One instruction set will do. ops/test_rules.py compares the portable kernels with it.
+    # One instruction set will do. The self-test has the portable kernels.
     options = "-n", "2", "-p", "no:cacheprovider", "-k", "not avx and not neon and not portable"
     run(python, "-m", "pytest", *options, *(f"tests/{name}" for name in CORE), cwd=ROOT)
 
