@@ -135,7 +135,8 @@ def _averaged(average: Average, latest: Any, decay: float) -> Average:
 
 def _either(taken: jax.Array, updated: State, state: State) -> State:
     new, tree = jax.tree.flatten(updated)
-    old, singles = jax.tree.leaves(state), []
+    old = jax.tree.leaves(jax.tree.map(lambda _, leaf: leaf, updated, state))  # Trees must match.
+    singles = []
     for i, (a, b) in enumerate(zip(new, old, strict=True)):
         if a is b:
             continue

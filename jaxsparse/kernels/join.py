@@ -12,17 +12,19 @@ from jaxsparse.kernels.primitive import Kernel, Shape, native_features
 
 
 def join(parts: Sequence[jax.Array], mask: jax.Array, poisoned: Any) -> jax.Array:
-    """Returns [N, C1 + C2 + ...], with zeros outside the mask [N], and all NaN if `poisoned`.
-
-    The parts are floats of one type.
-    """
+    """Returns [N, C1 + C2 + ...], `cleaned`. The parts are floats of one type."""
     return join_p(*parts, mask, poisoned)
+
+
+def cleaned(feats: jax.Array, mask: jax.Array, poisoned: jax.Array) -> jax.Array:
+    """Returns floats [N, C] with zeros outside the mask [N], and all NaN if `poisoned`."""
+    filler = jnp.where(poisoned, jnp.nan, 0).astype(feats.dtype)
+    return jnp.where((mask & ~poisoned)[:, None], feats, filler)
 
 
 def _portable(*operands: jax.Array) -> jax.Array:
     *parts, mask, poisoned = operands
-    filler = jnp.where(poisoned, jnp.nan, 0).astype(parts[0].dtype)
-    return jnp.where((mask & ~poisoned)[:, None], jnp.concatenate(parts, axis=1), filler)
+    return cleaned(jnp.concatenate(parts, axis=1), mask, poisoned)
 
 
 def _shapes(*operands: Any) -> Shape:

@@ -146,11 +146,10 @@ def _affine_portable(
     backend: Backend | None = None,
 ) -> jax.Array:
     mask = _gated(x, center, *masks)
-    if apart:
-        coefficients = barrier(coefficients, backend)
     slope, shift = coefficients[0], coefficients[1]
     if apart:  # As vectors, XLA computes them in one kernel with the gradients of scale and bias.
-        slope, shift = jax.lax.optimization_barrier((slope, shift))
+        held = barrier(coefficients, backend)  # For a CPU, and the next one for a GPU.
+        slope, shift = jax.lax.optimization_barrier((held[0], held[1]))
     return jnp.where(mask, _centred(x, center) * slope + shift, 0).astype(x.dtype)
 
 

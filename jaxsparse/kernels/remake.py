@@ -11,6 +11,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
+from jax.interpreters import ad
 
 from jaxsparse.kernels.backends import any_backend, current_backend
 from jaxsparse.kernels.barrier import never
@@ -39,15 +40,11 @@ def _known(static: Any, known: jax.Array, operands: Any, recipe: Recipe) -> jax.
 
 @functools.partial(_known.defjvp, symbolic_zeros=True)
 def _known_jvp(static: Any, primals: Any, tangents: Any) -> Any:
-    _, (x, kernel, *maps), recipe = primals
-    x_dot, kernel_dot, *_ = tangents[1]
-    leaves, tree = jax.tree.flatten(recipe)
-    out, shares = _known(static, *primals), []
-    if not isinstance(x_dot, SymbolicZero):
-        shares.append(conv_p(x_dot, kernel, *maps, **dict(static)))
-    if not isinstance(kernel_dot, SymbolicZero):
-        shares.append(remaking_p(x, kernel_dot, *maps, *leaves, tree=tree, **dict(static)))
-    return out, functools.reduce(jax.lax.add, shares) if shares else jnp.zeros_like(out)
+    _, operands, recipe = primals
+    out, (leaves, tree) = _known(static, *primals), jax.tree.flatten(recipe)
+    dots = [ad.Zero(dot.aval) if isinstance(dot, SymbolicZero) else dot for dot in tangents[1]]
+    dot = remaking_p.tangent(out, (*operands, *leaves), dots, tree=tree, **dict(static))
+    return out, ad.instantiate_zeros(dot)
 
 
 def _by_kernel(grad: Any, x: Any, *operands: Any, tree: Any, **params: Any) -> jax.Array:

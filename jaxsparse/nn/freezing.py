@@ -23,17 +23,11 @@ def freeze(module: Part) -> Part:
     norms and dropouts run as in `eval()`, also after `train()`; Flax's own become ours for that.
     Paths and values stay, and gradients still pass through it. Freeze before making an optimizer.
 
-    Example:
+    Examples:
       >>> model = nn.freeze(js.models.MinkUNet14(1, 5, width=0.125, rngs=nnx.Rngs(0)))
       >>> head = nn.unfreeze(model.classifier)
       >>> list(nnx.state(model, nnx.Param))
       ['classifier']
-
-    Examples:
-      >>> layer = nn.Linear(4, 16, rngs=nnx.Rngs(0))
-      >>> _ = nn.freeze(layer)
-      >>> list(nnx.state(layer, nnx.Param))
-      []
     """
     for node in _nodes(module, "freeze"):
         if isinstance(node, nnx.Param):

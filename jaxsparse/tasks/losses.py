@@ -68,15 +68,10 @@ def cross_entropy(
       class_weights: one for each class. The mean is then weighted by each row's label.
       ignore_label: a label whose rows do not count either, such as 255.
 
-    Example:
+    Examples:
       >>> batch = js.data.collate([js.data.PointCloud(np.eye(3), np.zeros((3, 2)), [0, 1, 255])])
       >>> logits = batch.points  # stands for model(batch.points)
       >>> print(f"{train.cross_entropy(logits, batch, ignore_label=255):.3f}")
-      0.693
-
-    Examples:
-      >>> logits, labels = np.zeros((3, 2), "f4"), np.array([0, 1, -1])  # -1 is ignored
-      >>> round(float(train.cross_entropy(logits, labels)), 3)
       0.693
     """
     scores, truth = checked_scores(logits, labels, ignore_label)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsparse.errors import SparseError
-from jaxsparse.kernels.join import join
+from jaxsparse.kernels.join import cleaned, join
 from jaxsparse.kernels.remake import Recipe
 from jaxsparse.tensor.arguments import as_array
 from jaxsparse.tensor.fault import Fault, raise_faults, require_whole
@@ -323,8 +323,7 @@ def _layout_of_all(tensors: list[Any], what: str) -> Any:
 def _clean(feats: jax.Array, mask: jax.Array, fault: Fault) -> jax.Array:
     if not jnp.issubdtype(feats.dtype, jnp.inexact):
         return jnp.where(mask[:, None], feats, jnp.zeros((), feats.dtype))
-    filler = jnp.where(fault.occurred, jnp.nan, 0).astype(feats.dtype)
-    return jnp.where((mask & ~fault.occurred)[:, None], feats, filler)
+    return cleaned(feats, mask, fault.occurred)
 
 
 @jax.jit

@@ -22,7 +22,7 @@ LEFT_TO_XLA = {
     "nearest": "while",
     "farthest": "while",
     "affine": "multiply",
-    "barrier": "nothing",
+    "barrier": "constant",
     "never": "compare",
     "join": "concatenate",
     "global_norm": "sqrt",
@@ -57,6 +57,10 @@ def lowered(function, platform="cuda"):
     return jax.jit(lambda: function()).trace().lower(lowering_platforms=(platform,)).as_text()
 
 
+def test_a_barrier_leaves_no_operation(cases):
+    assert set(re.findall(r"stablehlo\.(\w+)", lowered(cases["barrier"]))) == {"constant"}
+
+
 def calls(text):
     return set(re.findall(r"custom_call @jaxsparse_(\w+)", text))
 
@@ -68,7 +72,7 @@ def test_each_primitive(cases, name):
         assert not calls(lowered(cases[name], "tpu"))
     if name in LEFT_TO_XLA:
         assert calls(text) <= ({"cuda_gather", "cuda_scatter"} if "attention" in name else set())
-        assert f"stablehlo.{LEFT_TO_XLA[name]}" in text or name == "barrier"
+        assert f"stablehlo.{LEFT_TO_XLA[name]}" in text
     else:
         assert calls(text) - LISTS == {f"cuda_{name.removeprefix('remaking_')}"}
     with js.backend("portable"):
