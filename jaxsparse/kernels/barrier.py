@@ -8,7 +8,7 @@ compile and to run.
 import jax
 
 from jaxsparse.kernels.backends import Backend
-from jaxsparse.kernels.primitive import Kernel, Shape, native_features
+from jaxsparse.kernels.primitive import Kernel, Shape
 
 
 def barrier(x: jax.Array, backend: Backend | None = None) -> jax.Array:
@@ -31,7 +31,6 @@ barrier_p = Kernel(
     "barrier",
     lambda x: Shape(x.shape, x.dtype),
     lambda x: x,
-    is_native=native_features,
     in_place=True,
 )
 barrier_p.define_linear(lambda grad, _, **params: barrier_p(grad, **params))

@@ -12,7 +12,7 @@ from jaxlib.version import __version__ as jaxlib_version
 
 from jaxsparse.errors import BackendError
 
-INTERFACE = 8  # Equals `interface` in xla_ffi/common/module.h.
+INTERFACE = 9  # Equals `interface` in xla_ffi/common/module.h.
 
 _REMEDY = (
     "Run `pip install .` in the jaxsparse checkout, or set JAXSPARSE_BACKEND=portable to use "

@@ -13,6 +13,8 @@ from jaxsparse.kernels.primitive import Kernel, Shape
 
 Arrays = Sequence[jax.Array]
 
+_ALIASES = 64  # Of one call. XLA's time to compile it grows with their square.
+
 
 def global_norm(arrays: Arrays) -> jax.Array:
     """Returns the Euclidean norm of all the arrays together, in float32."""
@@ -26,7 +28,8 @@ def all_finite(grads: Arrays, params: Arrays) -> jax.Array:
 
 def either(taken: jax.Array, new: Arrays, old: Arrays) -> Arrays:
     """Returns the new arrays if `taken`, and otherwise the old ones, which have their types."""
-    return either_p(*old, *new, taken) if old else []
+    parts = (slice(first, first + _ALIASES) for first in range(0, len(old), _ALIASES))
+    return [array for part in parts for array in either_p(*old[part], *new[part], taken)]
 
 
 def _norm(*arrays: jax.Array) -> jax.Array:

@@ -13,7 +13,8 @@ from flax.typing import Dtype
 
 from jaxsparse import nn
 from jaxsparse.models.recompute import recomputed
-from jaxsparse.nn.fusion import add_residual, layer_then_norm
+from jaxsparse.nn.fusion import layer_then_norm
+from jaxsparse.nn.residual import add_residual
 from jaxsparse.tensor import SparseTensor, cat
 from jaxsparse.tensor.arguments import PerAxis
 

@@ -14,7 +14,7 @@ from jaxsparse.nn.conversion import convert
 from jaxsparse.nn.inputs import require_channels, require_own_mask
 from jaxsparse.nn.parameters import scale_and_bias
 from jaxsparse.ops.mapped_axes import shared_axis
-from jaxsparse.ops.norm import masked_rows, normalize, rectified, statistics
+from jaxsparse.ops.norm import masked_rows, normalize, normalized, rectified, statistics
 from jaxsparse.ops.product import Measured
 from jaxsparse.tensor import Fault, Tensor
 from jaxsparse.tensor.arguments import as_array
@@ -123,7 +123,7 @@ def normalize_tensor(layer: BatchNorm, x: T, inferring: bool, relu: bool, known:
     mask = x.mask[:, None]
     feats, fault, operands = _normalize(layer, x.feats, mask, x.fault, inferring, relu, known)
     y = tensor_on(feats, dataclasses.replace(x.layout, fault=fault), masked=True)
-    return with_recipe(y, rectified, *operands, mask) if relu else y
+    return with_recipe(y, rectified if relu else normalized, *operands, mask)
 
 
 @jax.named_scope("BatchNorm")

@@ -6,17 +6,15 @@ import jax
 import jax.numpy as jnp
 from flax.nnx.nn import dtypes
 
-from jaxsparse.extend import common_layout, mark_fault, unchecked_tensor
-from jaxsparse.kernels.barrier import barrier
-from jaxsparse.nn import activation
 from jaxsparse.nn.batch_norm import BatchNorm, SyncBatchNorm, is_inferring, normalize_tensor
 from jaxsparse.nn.conv import Conv, ConvTranspose, plan_conv
 from jaxsparse.nn.linear import Linear, has_plain_product, plan_linear
 from jaxsparse.nn.parameters import Planned, scale_and_bias
+from jaxsparse.nn.residual import add_residual, is_like
 from jaxsparse.ops.mapped_axes import shared_axis
 from jaxsparse.ops.norm import affine_operands
 from jaxsparse.ops.product import Measured
-from jaxsparse.tensor import Fault, Tensor
+from jaxsparse.tensor import Tensor
 
 
 def layer_then_norm(
@@ -44,28 +42,6 @@ def layer_then_norm(
     return add_residual(y, residual, relu and not gated)
 
 
-def add_residual(y: Any, residual: Any, relu: bool) -> Any:
-    """Returns y, plus the residual if there is one, then ReLU if asked."""
-    if relu and isinstance(y, Tensor) and _is_like(residual, type(y), y.feats.shape, y.feats.dtype):
-        layout = common_layout(y.layout, residual.layout, "+")
-        return unchecked_tensor(_rectified_sum(y.feats, residual.feats, layout.fault), layout)
-    y = y if residual is None else y + residual
-    return activation.relu(y) if relu else y
-
-
-@jax.custom_jvp
-@jax.jit
-def _rectified_sum(a: jax.Array, b: jax.Array, fault: Fault) -> jax.Array:
-    """One pass in each direction, and the gradient reads only the result."""
-    return barrier(jnp.maximum(mark_fault(a + b, fault), 0))
-
-
-@_rectified_sum.defjvp
-def _rectified_sum_jvp(primals: Any, tangents: Any) -> Any:
-    out = _rectified_sum(*primals)
-    return out, jnp.where(out > 0, barrier(tangents[0] + tangents[1]), 0)
-
-
 def _is_plain(layer: Any, x: Any) -> bool:
     if type(layer) is Linear:
         return isinstance(x, Tensor) and has_plain_product(layer)
@@ -85,11 +61,7 @@ def _takes_as_it_is(norm: BatchNorm, planned: Planned[Any]) -> bool:
 def _can_add(planned: Planned[Any], residual: Any) -> bool:
     product = planned.product
     shape = product.layout.rows, product.factors.kernel.shape[-1]
-    return _is_like(residual, product.kind, shape, product.factors.feats.dtype)
-
-
-def _is_like(x: Any, kind: Any, shape: tuple[int, ...], dtype: Any) -> bool:
-    return type(x) is kind and x.feats.shape == shape and x.feats.dtype == dtype
+    return is_like(residual, product.kind, shape, product.factors.feats.dtype)
 
 
 def _measured(planned: Planned[Any], norm: BatchNorm) -> tuple[Any, Measured]:

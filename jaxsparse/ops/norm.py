@@ -113,10 +113,17 @@ def normalize(
     return result, jax.lax.stop_gradient(coefficients), center
 
 
+def normalized(
+    rows: jax.Array, coefficients: jax.Array, center: jax.Array, mask: jax.Array
+) -> jax.Array:
+    """Repeats `normalize`, from the coefficients and center that it gave."""
+    return kernels.affine(rows, coefficients, center, mask)
+
+
 def rectified(
     rows: jax.Array, coefficients: jax.Array, center: jax.Array, mask: jax.Array
 ) -> jax.Array:
-    """Repeats `normalize` with ReLU, from the coefficients and center that it gave."""
+    """`normalized`, with ReLU."""
     return kernels.affine(rows, coefficients, center, mask, relu=True)
 
 

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsparse.errors import CapacityError, SparseError
+from jaxsparse.kernels.barrier import barrier
 from jaxsparse.kernels.primitive import in_own_row
 from jaxsparse.tensor.printing import describe
 
@@ -163,7 +164,8 @@ def _is_readable(state: Any) -> bool:
 @jax.jit
 def _either(a: jax.Array, b: jax.Array) -> jax.Array:
     overflow = jnp.where(b[..., _NEEDED, None] > a[..., _NEEDED, None], b, a)
-    return jnp.where(np.arange(_SIZE) == _CAUSES, a | b, overflow)
+    # Or XLA would put the whole chain of faults into each loop that reads the last.
+    return barrier(jnp.where(np.arange(_SIZE) == _CAUSES, a | b, overflow))
 
 
 @jax.jit

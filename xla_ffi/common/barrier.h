@@ -8,8 +8,7 @@ namespace jaxsparse {
 struct Barrier {
   explicit Barrier(const Call& call) {
     const Operand x = call.arg(0), out = call.result(0);
-    const Matrix from = x.Features(x.rank()), to = out.Features(out.rank());
-    Require(from.data == to.data || to.rows * to.cols == 0, "the result must alias the operand");
+    Require(out.Aliases(x), "the result must alias the operand");
   }
 };
 

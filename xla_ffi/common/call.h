@@ -52,6 +52,10 @@ class Operand {
     return {buffer_.untyped_data(), FeatureType(), shape.rows, shape.cols};
   }
 
+  bool Aliases(const Operand& other) const {
+    return buffer_.untyped_data() == other.buffer_.untyped_data() || buffer_.element_count() == 0;
+  }
+
   size_t rank() const { return buffer_.dimensions().size(); }
 
   int64_t dim(size_t axis) const {

@@ -13,6 +13,8 @@ struct Matrix {
   Dtype dtype;
   int64_t rows;
   int64_t cols;
+
+  constexpr int64_t row_bytes() const { return cols * (dtype == Dtype::kFloat32 ? 4 : 2); }
 };
 
 // Batch index and up to four spatial axes.

@@ -10,7 +10,7 @@ namespace jaxsparse {
 
 inline void DefineModule(pybind11::module_& module) {
   // Raise this, and INTERFACE in jaxsparse/kernels/native.py, when a handler's signature changes.
-  module.attr("interface") = 8;
+  module.attr("interface") = 9;
   module.attr("jaxlib_version") = JAXSPARSE_JAXLIB;
   module.attr("ffi_version") = pybind11::make_tuple(XLA_FFI_API_MAJOR, XLA_FFI_API_MINOR);
   module.def("handlers", [] {

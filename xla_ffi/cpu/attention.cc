@@ -18,7 +18,7 @@ void CheckPatches(const PatchOperands& args) {
 }
 
 void Clear(const Matrix& matrix, Pool& pool) {
-  const int64_t bytes = matrix.rows * matrix.cols * (matrix.dtype == Dtype::kFloat32 ? 4 : 2);
+  const int64_t bytes = matrix.rows * matrix.row_bytes();
   pool.ForBlocks(bytes, 1 << 18, [&](int64_t begin, int64_t end) {
     std::memset(static_cast<char*>(matrix.data) + begin, 0, end - begin);
   });

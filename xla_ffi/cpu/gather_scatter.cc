@@ -68,7 +68,29 @@ void SumRows(const Matrix& rows, const Matrix& out, Pool& pool, const AddTerms& 
   });
 }
 
+// A gather with one term for each row, of weight 1.
+void CopyRows(const Gather& args, Pool& pool) {
+  constexpr int64_t kAhead = 16;
+  const int64_t bytes = args.out.row_bytes();
+  const auto source = [&](int64_t m) -> const char* {
+    if (static_cast<uint32_t>(args.index[m]) >= args.rows.rows) return nullptr;
+    return static_cast<const char*>(args.rows.data) + args.index[m] * bytes;
+  };
+  pool.ForBlocks(args.out.rows, RowsFor(1 << 15, args.out.cols), [&](int64_t begin, int64_t end) {
+    for (int64_t m = begin; m < end; ++m) {
+      if (m + kAhead < end) __builtin_prefetch(source(m + kAhead));
+      char* to = static_cast<char*>(args.out.data) + m * bytes;
+      const char* from = source(m);
+      from ? std::copy_n(from, bytes, to) : std::fill_n(to, bytes, 0);
+    }
+  });
+}
+
 void RunGather(const Gather& args, Pool& pool) {
+  const float* weights = args.weights.data;
+  if (args.index.rows == 1 && std::count(weights, weights + args.out.rows, 1) == args.out.rows) {
+    return CopyRows(args, pool);
+  }
   SumRows(args.rows, args.out, pool, [&](int64_t m, RowSum& sum) {
     for (int64_t j = 0; j < args.index.rows; ++j) {
       const int32_t row = args.index.row(j)[m];
