@@ -41,7 +41,7 @@ def _add_shared(parser: argparse.ArgumentParser) -> None:
     add("--devices", type=int, help="how many; default: every accelerator, or the CPU as one")
     add("--platform", choices=["cpu", "gpu", "tpu"], help="default: accelerators, if any")
     add("--tile-voxels", type=int, metavar="N", help="of a tile; fewer need less memory")
-    add("--views", type=int, default=1, metavar="N", help="average so many turned views of a tile")
+    add("--views", type=int, default=1, metavar="N", help="average so many rotated views of a tile")
     add("--unit", choices=list(UNITS), help="of files that declare none; default: as in training")
     add("--columns", metavar="x,y,z,...", help="of files that do not name their own; likewise")
 

@@ -17,7 +17,7 @@ _DROPPED = 0.2
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Augmentation:
-    """Turns, scales and mirrors a cloud about its origin, then moves it. The defaults are SPVCNN's.
+    """Rotates, scales and mirrors a cloud about zero, then moves it. The defaults are SPVCNN's.
 
     Attributes:
       rotation: the angle about z is drawn from [0, rotation).
@@ -31,7 +31,7 @@ class Augmentation:
       thinning: half of the time, up to this share of the points is dropped.
       strays: half of the time, up to this share of points is added far under and over the others,
         with the label -1.
-      tilt: half of the time each, the cloud turns about x and about y by up to this angle.
+      tilt: half of the time each, the cloud rotates about x and about y by up to this angle.
       elastic: the cell of the smooth noise that usually distorts the cloud, such as 0.2 for a room.
         Noise with cells 4 times as wide follows.
       colour: `red`, `green` and `blue` usually shift by up to this share of their range. They then

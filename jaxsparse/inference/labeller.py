@@ -24,7 +24,7 @@ class Labeller:
       mesh: from `train.make_mesh`; each of this process's devices takes a tile. By default, all.
       tile_voxels: overrides the run's budget for a tile; fewer need less memory.
       unit: of clouds with no `crs`: "m", "cm", "mm", "ft" or "us-ft". By default, that of training.
-      views: for test-time augmentation, the probabilities of so many turned, mirrored and scaled
+      views: for test-time augmentation, the probabilities of so many rotated, mirrored and scaled
         views of each tile are averaged. It takes that many times as long.
 
     Attributes:

@@ -36,7 +36,7 @@ from jaxsparse.tensor.arguments import static_int
 
 Run = str | os.PathLike[str] | TrainedRun
 # A cloud's name, what returns it, and what makes a scene of that.
-Source = tuple[str, Callable[[], PointCloud], Callable[[PointCloud], Scene]]
+PendingCloud = tuple[str, Callable[[], PointCloud], Callable[[PointCloud], Scene]]
 _PLANNING_TILES = 24
 _BAR = "{l_bar}{bar}| {n:.2f}/{total} files [{elapsed}<{remaining}]"
 
@@ -137,7 +137,7 @@ class Pipeline:
         return np.where(kept, result.labels, ids)
 
     def results(
-        self, clouds: Sequence[Source], progress: bool, every_class: bool = False
+        self, clouds: Sequence[PendingCloud], progress: bool, every_class: bool = False
     ) -> Generator[Result, None, None]:
         """Yields a result for each cloud in turn. Tiles are read and cut ahead, on a thread."""
         shape = (len(self.class_names),) if every_class else ()
@@ -170,7 +170,7 @@ class Pipeline:
         located = [piece.located for piece in group if piece.located is not None]
         return group, padded_batch(located, devices, devices, self._plan) if located else None
 
-    def _pieces(self, source: Source, shape: tuple[int, ...]) -> Iterator[_Piece]:
+    def _pieces(self, source: PendingCloud, shape: tuple[int, ...]) -> Iterator[_Piece]:
         name, result, left = source[0], Result(), 1.0
         try:
             scene = self._scene(source, result, shape)
@@ -193,7 +193,7 @@ class Pipeline:
             result.error = f"{name}: there is not enough memory for its points"
         yield _Piece(name, result, left, True)
 
-    def _scene(self, source: Source, result: Result, shape: tuple[int, ...]) -> Scene:
+    def _scene(self, source: PendingCloud, result: Result, shape: tuple[int, ...]) -> Scene:
         """Reads and checks a cloud, and gives the result its rows."""
         (name, read, make_scene), schema = source, self.schema
         cloud = read()

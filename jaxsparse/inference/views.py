@@ -10,7 +10,7 @@ _SCALES = 1.0, 0.95, 1.05
 
 
 def view(cloud: PointCloud, number: int, views: int, scaled: bool) -> PointCloud:
-    """Turns a cloud about z by `number / views` of a circle, and mirrors it if that is odd.
+    """Rotates a cloud about z by `number / views` of a circle, and mirrors it if that is odd.
 
     If `scaled`, the views take the sizes in turn. The first is always the cloud itself.
     """

@@ -13,7 +13,7 @@ import numpy as np
 from jaxsparse.errors import SparseError
 from jaxsparse.optional import needed
 
-Source = str | os.PathLike[str] | Mapping[str, Any]
+StateDict = str | os.PathLike[str] | Mapping[str, Any]
 _WRAPPERS = ("model", "state_dict", "model_state")  # Where training scripts keep the weights.
 
 
@@ -25,7 +25,7 @@ def as_numpy(array: Any) -> np.ndarray:
     return np.asarray(array)
 
 
-def read_state_dict(source: Source) -> dict[str, Any]:
+def read_state_dict(source: StateDict) -> dict[str, Any]:
     """Returns the weights by name, without a checkpoint's other entries or `module.` prefixes."""
     state = _read(Path(source)) if isinstance(source, str | os.PathLike) else source
     if not isinstance(state, Mapping):

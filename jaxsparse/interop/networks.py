@@ -11,7 +11,7 @@ from flax import nnx
 from jaxsparse import models
 from jaxsparse.errors import SparseError
 from jaxsparse.interop import ported
-from jaxsparse.interop.files import Source, as_numpy, read_state_dict
+from jaxsparse.interop.files import StateDict, as_numpy, read_state_dict
 from jaxsparse.interop.filling import Slot, fill
 from jaxsparse.interop.kernels import minkowski_kernel, spconv_kernel, torchsparse_kernel
 from jaxsparse.models.indoor import IndoorUNet
@@ -83,7 +83,7 @@ _OPENPCDET: Rules = [
 ]
 
 
-def load_torchsparse(model: nnx.Module, state_dict: Source) -> None:
+def load_torchsparse(model: nnx.Module, state_dict: StateDict) -> None:
     """Loads TorchSparse weights into a model, in place.
 
     Args:
@@ -111,7 +111,7 @@ def load_torchsparse(model: nnx.Module, state_dict: Source) -> None:
     _load(model, state, _SPVNAS, torchsparse_kernel)
 
 
-def load_minkowski(model: nnx.Module, state_dict: Source) -> None:
+def load_minkowski(model: nnx.Module, state_dict: StateDict) -> None:
     """`load_torchsparse` for MinkowskiEngine's `MinkUNet14`, 18 and 34, `FCNN` and `SplatFCNN`.
 
     It also loads Rigid3DSceneFlow's weights into a `SceneFlow`. In a module of your own, each
@@ -136,7 +136,7 @@ def load_minkowski(model: nnx.Module, state_dict: Source) -> None:
     _load(model, read_state_dict(state_dict), rules, minkowski_kernel)
 
 
-def load_spconv(model: nnx.Module, state_dict: Source) -> None:
+def load_spconv(model: nnx.Module, state_dict: StateDict) -> None:
     """`load_torchsparse` for a `VoxelBackbone`, from OpenPCDet with any version of spconv.
 
     Of a whole detector's weights, it takes those under `backbone_3d`. For a module of your own,
@@ -168,7 +168,7 @@ def _require_own(model: Any, known: str, library: str) -> None:
         )
 
 
-def _load_ported(model: nnx.Module, state_dict: Source, convert: ported.Converter) -> None:
+def _load_ported(model: nnx.Module, state_dict: StateDict, convert: ported.Converter) -> None:
     state = read_state_dict(state_dict)
     fill(model, ported.slots_by_path(model, state, convert), state)
 

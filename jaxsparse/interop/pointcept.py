@@ -15,7 +15,7 @@ from jaxsparse.data.terrain import colour_fractions
 from jaxsparse.data.voxels import quantize
 from jaxsparse.errors import SparseError
 from jaxsparse.formats.columns import COLOURS
-from jaxsparse.interop.files import Source, read_state_dict
+from jaxsparse.interop.files import StateDict, read_state_dict
 from jaxsparse.interop.filling import fill
 from jaxsparse.interop.kernels import spconv_kernel
 from jaxsparse.interop.networks import Rules, renamed_slots
@@ -47,15 +47,16 @@ class PointceptInput(SpvnasInput):
     """The result of `pointcept_input`: `points`, `labels` and `inverse`, as in `SpvnasInput`."""
 
 
-def load_pointcept(model: PointTransformerV3, state_dict: Source) -> None:
+def load_pointcept(model: PointTransformerV3, state_dict: StateDict) -> None:
     """`load_torchsparse` for a `PointTransformerV3`, from Pointcept, Sonata, Concerto or Utonia.
 
     A checkpoint of an encoder alone leaves the model's decoder and head as they are. No key shows
-    the version of Pointcept: the released PTv3 weights need `variant="ptv3-v1.5"`.
+    the version of Pointcept, so the model's variant must name it: "ptv3-v1.5" for the released PTv3
+    weights, and "ptv3-v1.6" for those of that or a later version.
 
     Examples:
       >>> model = js.models.PointTransformerV3(
-      ...     6, 7,
+      ...     6, 7, variant="ptv3-v1.6",
       ...     enc_depths=(2, 2, 2, 5, 2), enc_channels=(8, 12, 16, 24, 32),
       ...     enc_num_head=(1, 2, 2, 3, 4), dec_channels=(12, 12, 16, 24),
       ...     dec_num_head=(2, 2, 2, 3), rngs=nnx.Rngs(0),
@@ -63,6 +64,12 @@ def load_pointcept(model: PointTransformerV3, state_dict: Source) -> None:
       >>> js.interop.load_pointcept(model, "ptv3.npz")
     """
     form = VARIANTS[_checked(model, "load_pointcept").variant]
+    if model.variant == "ptv3":
+        raise SparseError(
+            "Pointcept's versions of PTv3 have the same keys, and compute different things. In "
+            "place of ptv3, name the variant or --model ptv3-v1.5 for the released weights, or "
+            "ptv3-v1.6 for those of that or a later version."
+        )
     state = pointcept_state(state_dict)
     if form.rotary:
         if not any(key.endswith("rope.inv_freq") for key in state):
@@ -76,7 +83,7 @@ def load_pointcept(model: PointTransformerV3, state_dict: Source) -> None:
     fill(model, slots, state)
 
 
-def pointcept_state(state_dict: Source) -> dict[str, Any]:
+def pointcept_state(state_dict: StateDict) -> dict[str, Any]:
     """Returns the weights without their `backbone.` prefix, less what only pretraining uses."""
     state = {k.removeprefix("backbone."): v for k, v in read_state_dict(state_dict).items()}
     state.pop("embedding.mask_token", None)

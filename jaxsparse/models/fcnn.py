@@ -15,7 +15,6 @@ from jaxsparse.models.arguments import records_arguments
 from jaxsparse.models.blocks import LayerFactory, LayerWithNorm
 from jaxsparse.tensor import Grid, SparseTensor, TensorField, cat
 from jaxsparse.tensor.arguments import static_int
-from jaxsparse.tensor.base import T
 
 _HEAD = 512
 
@@ -73,15 +72,15 @@ class FCNN(nnx.Module):
     def __call__(self, points: TensorField) -> jax.Array:
         """Returns logits [batch_size, classes]: zeros for an empty sample, NaN after a fault."""
         require_tensor(points, TensorField, type(self).__name__)
-        x, scales = self._to_voxels(_leaky(self.stem(points))), []
+        x, scales = self._to_voxels(nn.leaky_relu(self.stem(points))), []
         for stage in self.stages:
-            x = ops.max_pool(_leaky(stage(x)), 3, 2)
+            x = ops.max_pool(nn.leaky_relu(stage(x)), 3, 2)
             scales.append(self._to_points(x, points))
         x = ops.voxelize(cat(scales))
         for layer in self.embed:
-            x = _leaky(layer(x))
-        y = self.dropout(_leaky(self.head[0](_pooled(x))))
-        return self.classifier(_leaky(self.head[1](y))).feats
+            x = nn.leaky_relu(layer(x))
+        y = self.dropout(nn.leaky_relu(self.head[0](_pooled(x))))
+        return self.classifier(nn.leaky_relu(self.head[1](y))).feats
 
     def _to_voxels(self, points: TensorField) -> SparseTensor:
         return ops.voxelize(points)
@@ -107,10 +106,6 @@ class SplatFCNN(FCNN):
 
     def _to_points(self, x: SparseTensor, points: TensorField) -> TensorField:
         return ops.devoxelize(x, points, "linear")
-
-
-def _leaky(x: T) -> T:
-    return x.replace(feats=jax.nn.leaky_relu(x.feats, 0.01))
 
 
 def _pooled(x: SparseTensor) -> SparseTensor:

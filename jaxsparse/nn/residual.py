@@ -16,7 +16,8 @@ from jaxsparse.tensor.base import recipe_of, with_recipe
 
 def add_residual(y: Any, residual: Any, relu: bool) -> Any:
     """Returns y, plus the residual if there is one, then ReLU if asked."""
-    if not (relu and isinstance(y, Tensor) and is_like(residual, type(y), y.feats.shape, y.feats.dtype)):
+    fused = relu and isinstance(y, Tensor)
+    if not (fused and is_like(residual, type(y), y.feats.shape, y.feats.dtype)):
         y = y if residual is None else y + residual
         return activation.relu(y) if relu else y
     layout = common_layout(y.layout, residual.layout, "+")
@@ -39,7 +40,7 @@ def _remade_sum(a: Recipe, b: Recipe) -> jax.Array:
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 @functools.partial(jax.jit, static_argnums=0)
 def _rectified_sum(remade: bool, a: jax.Array, b: jax.Array, fault: Fault) -> jax.Array:
-    """One pass in each direction. The gradient reads the result, or if that is `remade`, its signs."""
+    """One pass in each direction. The gradient reads the result, or if `remade` its signs."""
     return barrier(jnp.maximum(mark_fault(a + b, fault), 0))
 
 

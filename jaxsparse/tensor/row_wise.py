@@ -40,20 +40,21 @@ def apply_row_wise(function: Callable[[jax.Array], Any], rows: jax.Array) -> Any
     """Returns `function(rows)`, and raises if that is found to take statistics over the rows.
 
     A batch norm shows by using its momentum, however the function wraps it. A function that
-    holds nothing but numbers and arrays is traced once more, to look for a reduction over the rows.
-    So is a copy of a module.
+    holds nothing but numbers, arrays and modules is traced once more, to look for a reduction over
+    the rows. Flax lets that trace change no module, so a module itself is traced as a copy.
     """
     held = list(_held_by(function, set()))
     names = {item for item in held if isinstance(item, str)}
     if "mask" in names:  # It passes mask=, and so leaves the padding out.
         return function(rows)
-    if isinstance(function, nnx.InstanceNorm):
+    if any(isinstance(item, nnx.InstanceNorm) for item in held):
         raise SparseError(
             "x.map hides the samples from an instance norm. Call nn.InstanceNorm on x."
         )
     if any(map(_is_training_linen_norm, held)):
         raise SparseError(_BATCH_NORM)
-    is_pure = all(map(_is_inert, held)) and names.isdisjoint(_SIDE_EFFECTS)
+    is_pure = all(_is_inert(item) or isinstance(item, nnx.Module) for item in held)
+    is_pure &= names.isdisjoint(_SIDE_EFFECTS)
     traced = function if is_pure and not _is_inert(function) else None
     if isinstance(function, nnx.Module) and not any(_training_norms(held)):
         traced = lambda rows: nnx.clone(function)(rows)  # noqa: E731

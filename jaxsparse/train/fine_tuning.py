@@ -24,7 +24,7 @@ _WEIGHTS = nnx.Not(nnx.RngState)
 Names = Sequence[str] | None
 
 
-class Source(NamedTuple):
+class OldWeights(NamedTuple):
     """Old weights, with their schema and the names of their classes if those are known."""
 
     arrays: Named
@@ -68,16 +68,16 @@ def pretrained(
     return tuning.model
 
 
-def read_source(source: str | os.PathLike[str] | nnx.Module, best: bool = False) -> Source:
+def read_source(source: str | os.PathLike[str] | nnx.Module, best: bool = False) -> OldWeights:
     if isinstance(source, nnx.Module):
-        return Source(to_host(nnx.state(source, _WEIGHTS)))
+        return OldWeights(to_host(nnx.state(source, _WEIGHTS)))
     if not isinstance(source, str | os.PathLike):
         raise SparseError(
             f"weights come from a run's folder or a model, not {type(source).__name__}"
         )
     _, arrays, record = open_checkpoint(Path(source), best)
     schema, task = record["run"]["schema"], record["run"]["task"]
-    return Source(arrays["model"], schema and stored_schema(schema), task.get("class_names"))
+    return OldWeights(arrays["model"], schema and stored_schema(schema), task.get("class_names"))
 
 
 class FineTuning:
@@ -101,7 +101,7 @@ class FineTuning:
         self._of_inputs = axes(inputs + 1, len(self._classes))
         self._of_classes = axes(inputs, len(self._classes) + 1)
 
-    def take(self, source: Source) -> list[str]:
+    def take(self, source: OldWeights) -> list[str]:
         """Gives the model the source's weights. Returns the arrays that are new, even in part."""
         _require_same_scales(source.schema, self._schema)
         state = nnx.state(self.model, _WEIGHTS)
@@ -173,7 +173,7 @@ class FineTuning:
             elif isinstance(child, nnx.List | nnx.Sequential):
                 yield from self._headless(child, f"{prefix}{key}.")
 
-    def _fill(self, name: str, new: np.ndarray, old: np.ndarray, source: Source) -> bool:
+    def _fill(self, name: str, new: np.ndarray, old: np.ndarray, source: OldWeights) -> bool:
         """Copies into `new` what still applies of `old`, and says whether that is all of both."""
         named: dict[int, tuple[Names, Names]] = {}  # The old and the new names along an axis.
         if name in self._of_inputs:

@@ -18,7 +18,7 @@ from jaxsparse.runs.trained import open_checkpoint
 from jaxsparse.tasks.segmentation import Segmentation
 from jaxsparse.tasks.signatures import require_signature
 from jaxsparse.train import networks
-from jaxsparse.train.fine_tuning import FineTuning, Source, read_source
+from jaxsparse.train.fine_tuning import FineTuning, OldWeights, read_source
 from jaxsparse.train.recipes import RECIPES, Recipe
 from jaxsparse.train.segmentation_command import ROOMS, SegmentationCommand, benchmark_of
 
@@ -43,7 +43,7 @@ class NetworkCommand(SegmentationCommand):
         add("--best", action="store_true", help="take that run's best checkpoint")
         add("--freeze", metavar="PART", nargs="+", help="backbone, or paths such as stages.0")
         self._of_one_start.add("callback")
-        self._source: Source | None = None
+        self._source: OldWeights | None = None
         self._sizes: Mapping[str, Any] | None = None  # Of old weights, in place of the recipe's.
 
     def run(self, argv: Sequence[str]) -> None:

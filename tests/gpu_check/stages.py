@@ -92,11 +92,14 @@ def _correctness(scratch: Path) -> list[Stage]:
     doctor = [sys.executable, "-m", "jaxsparse", "doctor", "--gpu"]
     example = [sys.executable, "examples/train_spvcnn.py", "--platform", "gpu", "--steps", "8"]
     example += ["--dtype", "bfloat16", "--out", str(scratch / "run")]
+    # Of the tests that need the CUDA module, the others need the tools of `make cuda-compile`.
+    with_the_module = ["-m", "not slow", "--ignore", "tests/cuda/test_compile.py"]
+    with_the_module += ["--ignore", "tests/cuda/test_machine_code.py"]
     split = {"JAXSPARSE_TEST_TENSOR_CORES": "1"}
     return [
         stage("doctor", doctor),
         stage("first_use", [sys.executable, "-m", "tests.gpu_check.first_use"]),
-        tests("kernels", 5, "tests/kernels", "tests/cuda"),
+        tests("kernels", 5, "tests/kernels", "tests/cuda", *with_the_module),
         sanitizer("memcheck", XLA_PYTHON_CLIENT_ALLOCATOR="platform"),  # A pool hides overruns.
         sanitizer("racecheck"),
         sanitizer("synccheck"),

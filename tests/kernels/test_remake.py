@@ -7,6 +7,7 @@ from flax import nnx
 
 import jaxsparse as js
 from jaxsparse import nn
+from jaxsparse.nn.residual import add_residual
 from tests.devices import DEVICE
 from tests.helpers import assert_trees_close, random_tensor
 
@@ -16,6 +17,8 @@ BETWEEN = {
     "batch norm": lambda norms, x: norms[0](x, relu=True),
     "layer norm": lambda norms, x: norms[1](x),
     "gelu": lambda _, x: nn.gelu(x),
+    "batch norm alone": lambda norms, x: norms[0](x),
+    "residual": lambda norms, x: add_residual(norms[0](x), norms[2](x), relu=True),
     "cat": lambda norms, x: js.cat([norms[0](x, relu=True), x]),
 }
 
@@ -25,7 +28,7 @@ def gradient(name, x, forget):
     rngs, channels = nnx.Rngs(0), x.feats.shape[1]
     width = 2 * channels if name == "cat" else channels
     layers = [
-        ([kind(channels, rngs=rngs) for kind in (nn.BatchNorm, nn.LayerNorm)], conv)
+        ([kind(channels, rngs=rngs) for kind in (nn.BatchNorm, nn.LayerNorm, nn.BatchNorm)], conv)
         for conv in [nn.Conv(width, channels, 3, rngs=rngs) for _ in range(8)]
     ]
     graph, params, others = nnx.split(layers, nnx.Param, ...)

@@ -34,6 +34,7 @@ def loaded(name, **options):
     """The plain rule is the flash rule with patches as large as each level's smallest sample."""
     case = Case(name)
     coords, variant = case["coords"], "ptv3-v1.5" if "v151" in name else name.partition("_")[0]
+    variant = "ptv3-v1.6" if variant == "ptv3" else variant
     sizes = {k: v.tolist() for k, v in case.items() if k.startswith(("enc_", "dec_", "patch_"))}
     if not case["flash"]:
         levels = (np.unique(coords >> [0, s, s, s], axis=0)[:, 0] for s in range(5))
@@ -218,7 +219,12 @@ def test_an_encoders_checkpoint_leaves_the_decoder_and_the_head(tmp_path):
     with pytest.raises(js.SparseError, match="not Utonia's"):
         interop.load_pointcept(tiny(variant="utonia"), state)
     with pytest.raises(js.SparseError, match=r"missing: embedding\.stem\.conv"):
-        interop.load_pointcept(tiny(), state)
+        interop.load_pointcept(tiny(variant="ptv3-v1.6"), state)
+
+
+def test_weights_do_not_load_until_the_variant_names_their_version():
+    with pytest.raises(js.SparseError, match=r"ptv3-v1\.5 for the released weights"):
+        interop.load_pointcept(tiny(), part(Case("ptv3_segmenter_v151"), "state/"))
 
 
 def test_fine_tuning_takes_an_encoder_from_a_file(tmp_path, monkeypatch):

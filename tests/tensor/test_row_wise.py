@@ -54,11 +54,12 @@ def test_other_statistics_over_the_rows_are_refused(x, function):
         x.map(function)
 
 
-def test_a_module_that_takes_statistics_is_refused_and_another_runs_once(x):
+@pytest.mark.parametrize("wrap", [lambda m: m, lambda m: lambda f: m(f), lambda m: m.__call__])
+def test_a_module_that_takes_statistics_is_refused_and_another_runs_once(x, wrap):
     rngs = nnx.Rngs(0)
     with pytest.raises(js.SparseError, match="takes a sum over the rows"):
-        x.map(nnx.Sequential(nnx.Linear(2, 2, rngs=rngs), lambda f: f - f.mean(axis=0)))
-    x.map(dropout := nnx.Dropout(0.5, rngs=rngs))
+        x.map(wrap(nnx.Sequential(nnx.Linear(2, 2, rngs=rngs), lambda f: f - f.mean(axis=0))))
+    x.map(wrap(dropout := nnx.Dropout(0.5, rngs=rngs)))
     assert dropout.rngs.count[...] == 1
 
 

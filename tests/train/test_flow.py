@@ -199,6 +199,9 @@ def test_augmentation_keeps_flow_and_ego_motion_true(rng):
         assert np.corrcoef(pair.source.xyz[:, 1], before.source.xyz[:, 1])[0, 1] > 0.9999
     with pytest.raises(js.SparseError, match="jitter"):
         flow_pairs.augmented(before, Augmentation(jitter=0.1), rng)
+    for name in ("elastic", "dropout", "colour"):
+        with pytest.raises(js.SparseError, match=f"takes no {name}"):
+            flow_pairs.augmented(before, Augmentation(**{name: 0.2}), rng)
 
 
 def test_samples_are_cut_to_size_or_refused(rng):

@@ -12,7 +12,7 @@ from jaxsparse.errors import SparseError
 
 
 class Spill:
-    """A nameless file, which ends with this object or with the process. Threads may share it."""
+    """A temporary file, which ends with this object or with the process. Threads may share it."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()

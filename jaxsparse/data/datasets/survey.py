@@ -20,7 +20,7 @@ from jaxsparse.formats.reading import errors_name_file
 from jaxsparse.messages import progress_bar, some
 from jaxsparse.processes import map_shared, rank_and_count
 
-# Fields that tell of a surface, and that stay true when a cloud is turned.
+# Fields that tell of a surface, and that stay true when a cloud is rotated.
 FIELDS = ("red", "green", "blue", "nir", "intensity", "return_number", "number_of_returns")
 _STRAY = 0.01  # Of the points of a file's fullest tile.
 

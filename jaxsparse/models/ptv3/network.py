@@ -74,8 +74,8 @@ class PointTransformerV3(nnx.Module):
     Args:
       in_features: the input's channels.
       num_classes: the output's channels.
-      variant: "ptv3"; "ptv3-v1.5", which trained the released PTv3 weights; "sonata", "concerto",
-        "concerto-large" or "utonia".
+      variant: "ptv3", or "ptv3-v1.6" by its version; "ptv3-v1.5", which trained the released PTv3
+        weights; "sonata", "concerto", "concerto-large" or "utonia".
       enc_depths: the encoder's blocks.
       enc_channels: its channels.
       enc_num_head: its heads. By default each has 16 channels, or Utonia's 18.

@@ -38,6 +38,7 @@ _SONATA = Variant((3, 3, 3, 12, 3), (48, 96, 192, 384, 512), (64, 96, 192, 384),
 VARIANTS = {
     "ptv3": _PTV3,
     "ptv3-v1.5": dataclasses.replace(_PTV3, early=True),
+    "ptv3-v1.6": _PTV3,
     "sonata": _SONATA,
     "concerto": _SONATA,
     "concerto-large": dataclasses.replace(_SONATA, enc_channels=(64, 128, 256, 512, 768)),

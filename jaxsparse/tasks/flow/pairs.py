@@ -9,6 +9,7 @@ from jaxsparse.data.pairs import FROM_LIDAR, Pair
 from jaxsparse.errors import SparseError
 
 DEPTH = 35.0  # Metres ahead.
+_NOT_RIGID = "stretch", "jitter", "relief", "thinning", "strays", "elastic", "colour", "dropout"
 
 
 def in_view(pair: Pair, ground: float | None) -> Pair:
@@ -33,11 +34,11 @@ def cropped(pair: Pair, width: float, rng: np.random.Generator) -> Pair:
 
 
 def augmented(pair: Pair, augmentation: Augmentation, rng: np.random.Generator) -> Pair:
-    """Turns, scales and mirrors both scans alike about y, then shifts each on its own.
+    """Rotates, scales and mirrors both scans alike about y, then shifts each on its own.
 
     The shift in y is a fifth of that in x and z.
     """
-    for name in ("stretch", "jitter", "relief", "thinning", "strays"):
+    for name in _NOT_RIGID:
         if getattr(augmentation, name):
             raise SparseError(f"scene flow moves its scans rigidly, and takes no {name}")
     shared = np.eye(4)
@@ -50,9 +51,9 @@ def augmented(pair: Pair, augmentation: Augmentation, rng: np.random.Generator) 
 def one_in_each_voxel(pair: Pair, voxel_size: float, most: int, rng: np.random.Generator) -> Pair:
     """Keeps the first point of up to `most` random voxels of each scan."""
     rows = (quantize(cloud.xyz, voxel_size).index for cloud in (pair.source, pair.target))
-    return pair.select(*(first[some(len(first), most, rng)] for first in rows))
+    return pair.select(*(first[random_rows(len(first), most, rng)] for first in rows))
 
 
-def some(count: int, most: int, rng: np.random.Generator) -> np.ndarray:
+def random_rows(count: int, most: int, rng: np.random.Generator) -> np.ndarray:
     """Returns up to `most` of `range(count)`, at random but in order."""
     return np.arange(count) if count <= most else np.sort(rng.choice(count, most, replace=False))

@@ -9,7 +9,6 @@ import numpy as np
 
 from jaxsparse import ops
 from jaxsparse.data import Augmentation, Batch, PointCloud
-from jaxsparse.data.batching import BLOCK
 from jaxsparse.data.pairs import Pair, PairDataset, transform
 from jaxsparse.errors import SparseError
 from jaxsparse.models.flow.network import SceneFlow, flow_at_points, voxel_corners
@@ -22,6 +21,7 @@ from jaxsparse.tasks.report import Report
 from jaxsparse.tasks.settings import Settings
 from jaxsparse.tensor import Fault, SparseTensor, TensorField
 from jaxsparse.tensor.arguments import static_int
+from jaxsparse.tensor.field import BLOCK
 
 _SCORED_POINTS = 8192
 _WEAK_AUGMENTATION = Augmentation(rotation=0, scale=(1, 1), shift=0.25)
@@ -132,7 +132,7 @@ class FlowEstimation(Task):
         if pair.flow is None:
             raise SparseError("evaluation needs a true flow, or poses and labels")
         rng = np.random.default_rng(index)
-        scored = pair.select(pairs.some(len(pair.source), _SCORED_POINTS, rng), slice(None))
+        scored = pair.select(pairs.random_rows(len(pair.source), _SCORED_POINTS, rng), slice(None))
         given = pairs.one_in_each_voxel(pair, self._voxel_size, self._max_voxels, rng)
         clouds = (PointCloud(c.xyz) for c in (given.source, given.target, scored.source))
         return Sample(tuple(map(self._given, clouds)), truth=_Truth(given, scored))
