@@ -30,7 +30,7 @@ class Decimals:
         text = "\n".join(rows.lines)
         marks = [mark for mark in ",." if mark != separator and mark in text]
         for mark in marks:
-            self._first.setdefault(mark, rows.numbers[text.count("\n", 0, text.index(mark))])
+            self._first.setdefault(mark, rows.line_numbers[text.count("\n", 0, text.index(mark))])
         if len(self._first) == 2:
             raise SparseError(
                 f"line {self._first[',']}: a number has a comma, and line {self._first['.']} has "
@@ -40,7 +40,7 @@ class Decimals:
         if "," in marks:
             every_axis = not self._started and rows.lines[0].count(",") >= 3
             self._certain = self._certain or every_axis or bool(_DECIMAL_COMMA.search(text))
-            rows = Rows(text.replace(",", ".").split("\n"), rows.numbers)
+            rows = Rows(text.replace(",", ".").split("\n"), rows.line_numbers)
         table = rows.table(width, separator=separator)
         self._started = self._started or bool(rows)
         return table

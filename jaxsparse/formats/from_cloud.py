@@ -41,7 +41,8 @@ def check_name(name: str, owner: str) -> None:
     """A name goes into headers as it is, so it must be one plain word."""
     if not (isinstance(name, str) and re.fullmatch(r"[A-Za-z0-9]\w{0,25}", name, re.ASCII)):
         raise SparseError(
-            f"{owner}'s name must be 1 to 26 ASCII letters, digits or underscores, unlike {name!r}"
+            f"{owner}'s name must be 1 to 26 ASCII letters, digits or underscores, and start "
+            f"with no underscore, unlike {name!r}"
         )
 
 

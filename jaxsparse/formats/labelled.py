@@ -144,11 +144,14 @@ def _as_confidence(confidence: np.ndarray, points: int) -> np.ndarray:
 
 
 def _sidecars(file: BinaryIO, target: Path, updates: Sequence[Update], binary: bool) -> None:
-    """The confidence is whole before the labels are, and replaces that of a job that was killed."""
+    """The confidence is whole before the labels are. That of an unfinished job goes."""
     labels, *others = (update.values for update in updates)
     _write_values(file, np.maximum(labels, 0).astype("<u4") if binary else labels, binary)
+    confidence = target.with_name(f"{target.name}.{CONFIDENCE}")
+    if not others:
+        confidence.unlink(missing_ok=True)
     for values in others:
-        with whole_file(target.with_name(f"{target.name}.{CONFIDENCE}"), replace=True) as second:
+        with whole_file(confidence, replace=True) as second:
             _write_values(second, values, binary)
 
 

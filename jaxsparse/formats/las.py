@@ -10,10 +10,12 @@ import numpy as np
 from jaxsparse.errors import SparseError
 from jaxsparse.formats import las_checks, las_crs, laz
 from jaxsparse.formats.blocks import read_records, spans
-from jaxsparse.formats.columns import AXES, COLOURS, Block
+from jaxsparse.formats.columns import AXES, COLOURS, Block, standard_name
 from jaxsparse.formats.from_cloud import LABEL, Fields, require_labels_within
 from jaxsparse.formats.limits import check_points
 from jaxsparse.optional import needed
+
+_WEEK = 604_800  # Seconds. Times outside it are adjusted standard GPS time.
 
 
 def read(path: Path) -> Iterator[Block]:
@@ -21,7 +23,7 @@ def read(path: Path) -> Iterator[Block]:
     with path.open("rb") as file:
         header = open_reader(file).header
         _, _, _, *others = header.point_format.dimension_names  # Unscaled X, Y and Z.
-        for block in records(header, file):
+        for block in point_blocks(header, file):
             for span in spans(len(block), block.itemsize):
                 with _damage():
                     points = laspy.ScaleAwarePointRecord(
@@ -59,7 +61,7 @@ def open_reader(file: BinaryIO) -> Any:
     return reader
 
 
-def records(header: Any, file: BinaryIO) -> Iterator[np.ndarray]:
+def point_blocks(header: Any, file: BinaryIO) -> Iterator[np.ndarray]:
     """Checks the count, and returns the points as they are stored, but decompressed, in blocks."""
     with _damage():
         if header.are_points_compressed:
@@ -94,10 +96,14 @@ def write(file: BinaryIO, fields: Fields, compress: bool, crs: str | None = None
     point_format = 8 if "nir" in fields else 7 if set(COLOURS) & set(fields) else 6
     header = laspy.LasHeader(version="1.4", point_format=point_format)
     header.global_encoding.wkt = True  # These point formats require it.
+    if np.any(np.abs(fields.get("gps_time", 0) - _WEEK / 2) > _WEEK / 2):
+        header.global_encoding.gps_time_type = laspy.header.GpsTimeType.STANDARD
     if crs:
         header.vlrs.append(las_crs.record(crs))
     header.offsets, header.scales = _lattice(xyz)
     standard = {d.name.lower(): d for d in header.point_format.dimensions}
+    # laspy or `read` would take a field of one of these names for another.
+    reserved = {*standard, *laspy.point.dims.OLD_LASPY_NAMES, *header.point_format.dtype().names}
     values = {}
     for name, column in fields.items():
         if name == LABEL:
@@ -110,7 +116,8 @@ def write(file: BinaryIO, fields: Fields, compress: bool, crs: str | None = None
         ):
             values[name] = column.astype(standard[name].dtype or np.uint8)
         elif name not in AXES:
-            own = f"{name}_value" if name.lower() in standard else name
+            taken = name.lower() in reserved or standard_name(name) == "labels"
+            own = f"{name}_value" if taken else name
             if own != name and own in fields:
                 raise SparseError(f"two fields would be stored as {own!r}")
             header.add_extra_dim(laspy.ExtraBytesParams(own, column.dtype))

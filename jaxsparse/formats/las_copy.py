@@ -45,7 +45,7 @@ def capacity(source: Path, field: str | None) -> tuple[range, str, str]:
 def copy(source: Path, target: BinaryIO, updates: Sequence[Update]) -> None:
     with source.open("rb") as file, source.open("rb") as raw:
         header = las.open_reader(file).header
-        blocks = las.records(header, file)
+        blocks = las.point_blocks(header, file)
         check_count(updates[0].values, header.point_count)
         extra = ExtraBytes(raw, header.point_format)
         places = [_place(header.point_format, extra, update) for update in updates]
@@ -70,7 +70,7 @@ def _check_waveforms(source: Path, target: BinaryIO) -> None:
     def checksum(file: BinaryIO) -> int:
         header, result = las.open_reader(file).header, 0
         first = header.point_format.dtype().fields["wavepacket_index"][1]
-        for block in las.records(header, file):
+        for block in las.point_blocks(header, file):
             result = zlib.crc32(_rows(block)[:, first : first + _WAVEFORM_BYTES].tobytes(), result)
         return result
 
@@ -127,7 +127,7 @@ def _updated(
         for update, place in zip(updates, places, strict=True):
             values = update.values[done : done + len(block)]
             if update.is_labels and (update.name is None or -1 not in place.ids):
-                values = np.maximum(values, 0)
+                values = np.where(values == -1, 0, values)
             if place.has_flags:
                 values = rows[:, place.old.start] & _FLAGS | values.astype(np.uint8)
             edits.append(Edit(place.old, values, place.dtype))

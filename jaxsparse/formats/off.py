@@ -28,7 +28,7 @@ def read_mesh(path: Path) -> tuple[np.ndarray, np.ndarray]:
 def _read(path: Path) -> tuple[list[str], np.ndarray, Rows]:
     """Returns the names of the vertices' columns, their values, and the rows of faces."""
     rows = Rows.joined(read_rows(path))
-    rows = Rows([line.partition("#")[0] for line in rows.lines], rows.numbers)
+    rows = Rows([line.partition("#")[0] for line in rows.lines], rows.line_numbers)
     rows = rows.where([bool(line.strip()) for line in rows.lines])
     if not rows:
         raise SparseError("the file has only comments and blank lines")
@@ -38,7 +38,7 @@ def _read(path: Path) -> tuple[list[str], np.ndarray, Rows]:
     words = (rows.lines[1] if at else keyword["rest"]).split()
     if len(words) not in (2, 3):
         raise rows.error(at, "expected the counts of vertices, faces and edges, between spaces")
-    vertices, faces = (count(word, rows.numbers[at]) for word in words[:2])
+    vertices, faces = (count(word, rows.line_numbers[at]) for word in words[:2])
     claim = f"{vertices:,} vertices and {faces:,} faces"
     (rows,) = counted([rows[at + 1 :]], vertices + faces, claim)
 

@@ -32,7 +32,7 @@ def read(path: Path) -> Iterator[Block]:
 def _scans(path: Path) -> Iterator[tuple[Rows, np.ndarray]]:
     """Yields rows of points, and the matrix of their scan."""
     lines = (
-        pair for rows in read_rows(path) for pair in zip(rows.lines, rows.numbers, strict=True)
+        pair for rows in read_rows(path) for pair in zip(rows.lines, rows.line_numbers, strict=True)
     )
 
     def take(most: int) -> Rows:
@@ -45,7 +45,7 @@ def _scans(path: Path) -> Iterator[tuple[Rows, np.ndarray]]:
             raise header.error(0, f"the scan goes on after the {claimed:,} points that it counts")
         if len(header) < _HEADER:
             raise header.error(-1, f"the file is cut short: a scan's header has {_HEADER} lines")
-        across, down = (count(header.lines[i].strip(), header.numbers[i]) for i in (0, 1))
+        across, down = (count(header.lines[i].strip(), header.line_numbers[i]) for i in (0, 1))
         pose = header[6:].table(4)
         if pose[:3, 3].any() or not np.isfinite(pose).all() or not np.linalg.det(pose[:3, :3]):
             raise header.error(6, "this is no pose: three rows of a rotation, then a translation")
@@ -55,8 +55,8 @@ def _scans(path: Path) -> Iterator[tuple[Rows, np.ndarray]]:
             ends = [row for row, line in enumerate(rows.lines) if line.strip().isdecimal()]
             if ends or not rows:
                 raise SparseError(
-                    f"line {header.numbers[0]}: the scan is cut short: this counts {claimed:,} "
-                    f"points, and {found + min(ends, default=0):,} follow"
+                    f"line {header.line_numbers[0]}: the scan is cut short: this counts "
+                    f"{claimed:,} points, and {found + min(ends, default=0):,} follow"
                 )
             found += len(rows)
             yield rows, pose

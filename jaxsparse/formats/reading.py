@@ -14,7 +14,7 @@ from jaxsparse.cloud import PointCloud
 from jaxsparse.errors import SparseError
 from jaxsparse.formats import arrays, e57, las, off, pcd, ply, pointcept, ptx, scans, text
 from jaxsparse.formats.columns import Block, check_names
-from jaxsparse.formats.labels import READERS as _LABELS
+from jaxsparse.formats.labels import READERS as _LABEL_READERS
 from jaxsparse.formats.labels import find as find_labels
 from jaxsparse.formats.to_cloud import cloud_of
 
@@ -105,7 +105,7 @@ def read(
         label_file = find_labels(path)
     if label_file is None:
         return cloud
-    ids = _read(label_file, _LABELS)
+    ids = _read(label_file, _LABEL_READERS)
     if len(ids) != len(cloud):
         raise SparseError(
             f"{label_file} holds {len(ids):,} labels, but {path} has {len(cloud):,} points"

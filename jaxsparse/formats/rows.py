@@ -65,7 +65,7 @@ class Rows:
     """Lines of text that are not blank, and their numbers in the file."""
 
     lines: list[str]
-    numbers: np.ndarray
+    line_numbers: np.ndarray
 
     @classmethod
     def of(cls, text: str, first_line: int = 1, blank: str | None = None) -> "Rows":
@@ -82,7 +82,7 @@ class Rows:
         lines, numbers = [], [np.empty(0, np.int64)]
         for rows in blocks:
             lines += rows.lines
-            numbers.append(rows.numbers)
+            numbers.append(rows.line_numbers)
             size -= sum(map(len, rows.lines))
             if len(lines) >= least or size <= 0:
                 break
@@ -92,13 +92,15 @@ class Rows:
         return len(self.lines)
 
     def __getitem__(self, part: slice) -> "Rows":
-        return Rows(self.lines[part], self.numbers[part])
+        return Rows(self.lines[part], self.line_numbers[part])
 
     def where(self, keep: Sequence[bool] | np.ndarray) -> "Rows":
-        return Rows(list(itertools.compress(self.lines, keep)), self.numbers[np.array(keep, bool)])
+        return Rows(
+            list(itertools.compress(self.lines, keep)), self.line_numbers[np.array(keep, bool)]
+        )
 
     def error(self, row: int, problem: str) -> SparseError:
-        return SparseError(f"line {self.numbers[row]}: {problem}")
+        return SparseError(f"line {self.line_numbers[row]}: {problem}")
 
     def table(self, width: int, *, separator: str | None = None, exact: bool = True) -> np.ndarray:
         """Returns float64 [rows, width]. Unless `exact`, rows may have more, which is ignored."""

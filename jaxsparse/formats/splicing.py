@@ -107,8 +107,8 @@ def splice_lines(
         for rows in points:
             span, done = slice(done, done + len(rows)), done + len(rows)
             if rows and done <= len(labels):
-                lines = list(itertools.islice(file, rows.numbers[-1] + 1 - at))
-                fill(lines, at, rows.numbers.tolist(), slots, span)
+                lines = list(itertools.islice(file, rows.line_numbers[-1] + 1 - at))
+                fill(lines, at, rows.line_numbers.tolist(), slots, span)
                 target.write(encode(lines))
                 at += len(lines)
         check_count(labels, done)

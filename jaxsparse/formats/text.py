@@ -26,11 +26,10 @@ from jaxsparse.formats.decimals import Decimals
 from jaxsparse.formats.from_cloud import Fields
 from jaxsparse.formats.limits import MAX_LINE, MAX_TITLE, MAX_TITLE_LINES, check_columns
 from jaxsparse.formats.rows import Rows, count, read_rows
-from jaxsparse.formats.text_dialect import Dialect
+from jaxsparse.formats.text_dialect import MISSING, Dialect
 
 _BLOCK = 2**16  # Rows written at a time.
 _PTS_FEATURES = {4: ("intensity",), 6: COLOURS, 7: ("intensity", *COLOURS)}
-_MISSING = dict.fromkeys(("", "NA", "N/A", "n/a", "#N/A", "null", "NULL", "None"), "nan")
 _OPEN_QUOTE = "a quote opens here and does not close on this line"
 _SAMPLE = 100  # The rows that show which columns hold words.
 
@@ -111,7 +110,9 @@ def write(file: BinaryIO, fields: Fields, separator: str) -> None:
 def _rows(path: Path) -> Iterator[Rows]:
     for rows in read_rows(path, blank=' \t;,|"'):
         if not all(map(str.isascii, rows.lines)):
-            rows = Rows([line.replace("\N{MINUS SIGN}", "-") for line in rows.lines], rows.numbers)
+            rows = Rows(
+                [line.replace("\N{MINUS SIGN}", "-") for line in rows.lines], rows.line_numbers
+            )
         yield rows
 
 
@@ -132,7 +133,7 @@ def _scans(blocks: Iterator[Rows]) -> Iterator[Rows]:
         while at < len(rows):
             if not text_dialect.is_count(rows.lines[at]):
                 raise rows.error(at, "there are more points than the count above them says")
-            line = rows.numbers[at]
+            line = rows.line_numbers[at]
             claimed = count(rows.lines[at].strip(" \t;,|"), line)
             keep[at] = False
             at += 1 + claimed
@@ -166,7 +167,7 @@ def _usual_width(sample: list[list[str]]) -> int:
 
 
 def _are_words(cells: list[str]) -> bool:
-    present = [cell for cell in cells if cell not in _MISSING]
+    present = [cell for cell in cells if cell not in MISSING]
     return bool(present) and not any(map(text_dialect.is_numeric, present))
 
 
@@ -186,8 +187,8 @@ def _plain(rows: Rows, separator: str | None, width: int, kept: list[int]) -> Ro
                 found = len(text_dialect.trimmed(row))
                 raise rows.error(len(plain), f"expected {width} values, and found {found}")
             cells = [row[column].strip() for column in kept]
-            plain.append("\x1f".join(map(_MISSING.get, cells, cells)))
+            plain.append("\x1f".join(map(MISSING.get, cells, cells)))
     except csv.Error as error:
         ran_on = reader.line_num > len(plain) + 1
         raise rows.error(len(plain), _OPEN_QUOTE if ran_on else str(error)) from None
-    return Rows(plain, rows.numbers)
+    return Rows(plain, rows.line_numbers)

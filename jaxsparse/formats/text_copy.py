@@ -26,7 +26,7 @@ def copy(
         slots.append(Slot(dialect.separator, column, place is None, update.values, mark))
         added += [update.new_name(names)] if place is None else []
     row, separator = dialect.header or (dialect.start - table.counted, dialect.separator)
-    number = table.top.numbers[row]
+    number = table.top.line_numbers[row]
     with splicing.as_text(source.open("rb")) as top:
         lines = list(itertools.islice(top, number))
     if dialect.header:

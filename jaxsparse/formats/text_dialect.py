@@ -2,6 +2,7 @@
 
 import csv
 import dataclasses
+import itertools
 import re
 
 from jaxsparse.errors import SparseError
@@ -9,6 +10,7 @@ from jaxsparse.formats.columns import AXES, standard_names
 from jaxsparse.formats.limits import MAX_COLUMNS, MAX_TITLE, MAX_TITLE_LINES
 from jaxsparse.formats.rows import Rows, is_number
 
+MISSING = dict.fromkeys(("", "NA", "N/A", "n/a", "#N/A", "null", "NULL", "None"), "nan")
 _SEPARATORS = (";", "|", "\t", ",", None)  # None stands for any run of blanks.
 _COMMENT = re.compile(r"\s*(//|%|#(?!N/A|[A-Z/0]+[!?]))")  # #N/A and #NUM! are spreadsheet cells.
 _UNITS = re.compile(r"\W*($|([mck]?m|ft|feet|met(er|re)s?)\b)", re.I)  # Or a rule of dashes.
@@ -77,8 +79,9 @@ def find(rows: Rows) -> Dialect:
             separator = header_separator if fits else _separator(line, rows[row + 1 :])
             return Dialect(row, separator, header, (header_row, header_separator))
         elif not header and _is_point(cells(line, separator := _separator(line, rows[row + 1 :]))):
-            _refuse_other_header(rows[:row], separator, len(trimmed(cells(line, separator))))
-            return Dialect(row, separator, None)
+            start = _first_like(rows, row, separator)
+            _refuse_other_header(rows[:start], separator, len(trimmed(cells(line, separator))))
+            return Dialect(start, separator, None)
     if size > MAX_TITLE:
         raise SparseError(
             f"no point is in its first {MAX_TITLE:,} characters, the limit for a title and header"
@@ -133,6 +136,21 @@ def _is_point(row: list[str]) -> bool:
         return False
     mostly = sum(numbers) >= 2 and 2 * sum(numbers) > len(numbers)
     return mostly or all(numbers[:3]) or (numbers[0] and not row[0].isdecimal())
+
+
+def _first_like(rows: Rows, point: int, separator: str | None) -> int:
+    """Returns the first of the points above this one, which had too few numbers to pass for any."""
+    numeric = list(map(is_numeric, cells(rows.lines[point], separator)))
+    for row in reversed(range(point)):
+        if is_comment(line := rows.lines[row]):
+            continue
+        if is_count(line) or len(own := cells(line, separator)) != len(numeric):
+            break
+        shared = sum(map(is_numeric, itertools.compress(own, numeric)))
+        if shared < 3 and not all(cell in MISSING or is_numeric(cell) for cell in own):
+            break
+        point = row
+    return point
 
 
 def _refuse_other_header(above: Rows, separator: str | None, width: int) -> None:

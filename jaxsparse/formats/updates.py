@@ -44,7 +44,7 @@ class Update:
         return place
 
     def new_name(self, names: Iterable[str]) -> str:
-        """Returns the name for the field in a file where `place` finds none of one value."""
+        """Returns the name for the field in a file where `column_in` finds none of one value."""
         if self.name in (names := list(names)):
             raise SparseError(f"its field {self.name} has several values for each point")
         return self.name or free_label(names)

@@ -1,5 +1,6 @@
 import struct
 
+import laspy
 import numpy as np
 import pytest
 
@@ -156,3 +157,19 @@ def test_real_terrestrial_scans_take_labels(copy, name):
     after = read(target) if name.endswith(".asc") else read(source, labels=target)
     np.testing.assert_array_equal(after.xyz, before.xyz)
     np.testing.assert_array_equal(after.labels, labels)
+
+
+def test_the_confidence_of_a_failed_job_does_not_stay_beside_other_labels(tmp_path):
+    np.save(tmp_path / "a.npy", np.eye(3))
+    (stale := tmp_path / "b.labels.confidence").write_text("1\n1\n1\n")
+    write_labelled(tmp_path / "a.npy", tmp_path / "b.labels", [1, 2, 3])
+    assert not stale.exists()
+
+
+def test_a_signed_label_field_of_las_keeps_negative_labels(tmp_path):
+    survey = laspy.create(point_format=6)
+    survey.add_extra_dim(laspy.ExtraBytesParams("label", "i4"))
+    survey.x = survey.y = survey.z = survey.label = np.arange(3)
+    survey.write(tmp_path / "a.las")
+    write_labelled(tmp_path / "a.las", tmp_path / "b.las", [-1, -100, 3])
+    assert laspy.read(tmp_path / "b.las").label.tolist() == [0, -100, 3]

@@ -132,3 +132,18 @@ def test_a_long_file_keeps_its_order_and_its_line_numbers(write, refused):
 )
 def test_mistakes_are_named_with_their_line(refused, content, cause):
     refused("a.txt", content, cause)
+
+
+@pytest.mark.parametrize("separator", [" ", ",", ";", "\t"])
+def test_the_first_points_may_be_missing_where_there_is_no_header(tmp_path, separator):
+    text = "NA NA NA 7\n#_a_note\nnull NA NA 8\n1 2 3 9\n".replace(" ", separator)
+    (path := tmp_path / "a.txt").write_text(text)
+    cloud = read(path)
+    np.testing.assert_array_equal(cloud.xyz, [[np.nan] * 3, [np.nan] * 3, [1, 2, 3]])
+    assert cloud.features.ravel().tolist() == [7, 8, 9]
+
+
+def test_a_first_point_among_many_words_is_no_title(tmp_path):
+    (path := tmp_path / "a.txt").write_text("P1 1 2 3 oak old\nP2 4 5 6 7 8\n")
+    cloud = read(path, columns=("_", "x", "y", "z", "_", "_"))
+    assert cloud.xyz.tolist() == [[1, 2, 3], [4, 5, 6]]

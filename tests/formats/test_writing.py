@@ -111,3 +111,17 @@ def test_a_full_disk_leaves_the_old_file(tmp_path, monkeypatch):
     with pytest.raises(js.SparseError, match="No space left"):
         write(path, SURVEY)
     assert [file.read_text() for file in tmp_path.iterdir()] == ["mine"]
+
+
+@pytest.mark.parametrize("name", ["pt_src_id", "flag_byte", "return_num", "bit_fields", "labels"])
+def test_las_keeps_a_feature_whose_name_means_another_field(tmp_path, name):
+    values = [3.5, 4.25, 70000]
+    write(tmp_path / "a.las", PointCloud(np.eye(3), values, [2, 2, 6], feature_names=[name]))
+    cloud = read(tmp_path / "a.las", fields=[f"{name}_value"])
+    assert (cloud.features.ravel().tolist(), cloud.labels.tolist()) == (values, [2, 2, 6])
+
+
+@pytest.mark.parametrize(("time", "standard"), [(3.1e8, 1), (-5e7, 1), (4e5, 0)])
+def test_las_says_which_kind_its_gps_time_is(tmp_path, time, standard):
+    write(tmp_path / "a.las", PointCloud(np.eye(3), [time] * 3, feature_names=["gps_time"]))
+    assert (tmp_path / "a.las").read_bytes()[6] & 1 == standard

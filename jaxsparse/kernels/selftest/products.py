@@ -50,10 +50,10 @@ class _Map:
 def calls(every_tile: bool) -> dict[str, list[Call]]:
     few = _Map(inputs.FEW_ROWS, slice(None))
     found = {
-        "conv": [*_convs(few, 19, [37]), *_convs(few, 19, [37], exact=False), *_grouped(few)],
+        "conv": [*_convs(few, 19, [37]), *_convs(few, 19, [37], integers=False), *_grouped(few)],
         "conv_kernel_grad": [
             *_kernel_grads(few, [(19, 37)]),
-            *_kernel_grads(few, [(19, 37)], exact=False),
+            *_kernel_grads(few, [(19, 37)], integers=False),
             *_grouped_kernel_grad(few),
         ],
         "conv_affine": [*_affine_convs(few, [37])],
@@ -67,12 +67,12 @@ def calls(every_tile: bool) -> dict[str, list[Call]]:
         # A convolution takes wide tiles only where they fill the GPU, so those need many rows.
         found["conv"] += [
             *_convs(few, 72, [96, 256]),
-            *_convs(few, 24, [96], exact=False),
+            *_convs(few, 24, [96], integers=False),
             *_convs(many, 40, [*_TILES, 256]),
         ]
         found["conv_kernel_grad"] += [
             *_kernel_grads(few, [*squares, (256, 96), (32, 256)]),
-            *_kernel_grads(few, squares, exact=False),
+            *_kernel_grads(few, squares, integers=False),
             *_kernel_grads(many, [(40, 40)]),
         ]
         for name, fused in ("conv_affine", _affine_convs), ("conv_moments", _moment_convs):
@@ -86,16 +86,20 @@ def _label(dtype: np.dtype, cin: int, cout: int, on: _Map, *remarks: str) -> str
     return ", ".join([f"{dtype}, {cin} to {cout} channels, {on.rows} rows", *filter(None, remarks)])
 
 
-def _params(exact: bool = True, **others: Any) -> dict[str, Any]:
+def _params(integers: bool = True, **others: Any) -> dict[str, Any]:
     """Real numbers need the precision "highest", which also keeps them off tensor cores."""
-    return {"precision": "default" if exact else "highest", "groups": 1, "mirrored": False} | others
+    return {
+        "precision": "default" if integers else "highest",
+        "groups": 1,
+        "mirrored": False,
+    } | others
 
 
-def _convs(on: _Map, cin: int, widths: Sequence[int], exact: bool = True) -> Iterator[Call]:
-    x = on.features(cin, 127 if exact else None)
-    kernel = on.kernel(2 if exact else None, cin, max(widths))
+def _convs(on: _Map, cin: int, widths: Sequence[int], integers: bool = True) -> Iterator[Call]:
+    x = on.features(cin, 127 if integers else None)
+    kernel = on.kernel(2 if integers else None, cin, max(widths))
     answer = on.conv(x, kernel).astype(np.float32)
-    for dtype in DTYPES if exact else [_FLOAT32]:
+    for dtype in DTYPES if integers else [_FLOAT32]:
         feats, rounded = x.astype(dtype), answer.astype(dtype)
         for cout in widths:
             weights = kernel[..., :cout].astype(dtype)
@@ -103,24 +107,26 @@ def _convs(on: _Map, cin: int, widths: Sequence[int], exact: bool = True) -> Ite
             if on.rows == inputs.FEW_ROWS:
                 forms["mirrored"] = forms["transposed"][::-1]
             for form, operand in forms.items():
-                params = _params(exact, transposed=bool(form), mirrored=form == "mirrored")
+                params = _params(integers, transposed=bool(form), mirrored=form == "mirrored")
                 yield Call(
-                    _label(dtype, cin, cout, on, form, "" if exact else "highest"),
+                    _label(dtype, cin, cout, on, form, "" if integers else "highest"),
                     functools.partial(conv.conv_p, **params),
                     [feats, operand, *on.operands(params["mirrored"])],
                     rounded[:, :cout],
                 )
 
 
-def _kernel_grads(on: _Map, sizes: Sequence[tuple[int, int]], exact: bool = True) -> Iterator[Call]:
-    limits = (127 if on.rows == inputs.FEW_ROWS else 2, 2) if exact else (None, None)
+def _kernel_grads(
+    on: _Map, sizes: Sequence[tuple[int, int]], integers: bool = True
+) -> Iterator[Call]:
+    limits = (127 if on.rows == inputs.FEW_ROWS else 2, 2) if integers else (None, None)
     x, grad = map(on.features, np.max(sizes, axis=0), limits)
     answer = on.kernel_grad(x, grad).astype(np.float32)
-    for dtype in DTYPES if exact else [_FLOAT32]:
+    for dtype in DTYPES if integers else [_FLOAT32]:
         for (cin, cout), wide in itertools.product(sizes, sorted({False, dtype != _FLOAT32})):
             yield Call(
-                _label(dtype, cin, cout, on, "" if exact else "highest", "wide" * wide),
-                functools.partial(conv.kernel_grad_p, **_params(exact, wide=wide)),
+                _label(dtype, cin, cout, on, "" if integers else "highest", "wide" * wide),
+                functools.partial(conv.kernel_grad_p, **_params(integers, wide=wide)),
                 [x[:, :cin].astype(dtype), grad[:, :cout].astype(dtype), *on.operands()],
                 answer[:, :cin, :cout],
             )
@@ -135,10 +141,10 @@ def _small_products(
     """
     x, kernel, found = on.features(24, 1), on.kernel(1, 24, max(widths)), []
     forms = [(dtype, True) for dtype in DTYPES] + [(_FLOAT32, False)] * (on.rows == inputs.FEW_ROWS)
-    for dtype, rounding in forms:
-        feats, params = x.astype(dtype), _params(rounding, transposed=False)
+    for dtype, integers in forms:
+        feats, params = x.astype(dtype), _params(integers, transposed=False)
         for cout in widths:
-            label = _label(dtype, 24, cout, on, "" if rounding else "highest")
+            label = _label(dtype, 24, cout, on, "" if integers else "highest")
             found.append((label, [feats, kernel[..., :cout].astype(dtype), *on.operands()], params))
     return on.conv(x, kernel).astype(np.float32), found
 
