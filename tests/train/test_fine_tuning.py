@@ -16,7 +16,7 @@ from jaxsparse import cli, nn, train
 from jaxsparse.engine.arrays import to_host
 from jaxsparse.runs import checkpoints
 from jaxsparse.train import networks
-from jaxsparse.train.fine_tuning import FineTuning, Source
+from jaxsparse.train.fine_tuning import FineTuning, OldWeights
 from tests.helpers import run_python
 from tests.surveys import town, write_las
 from tests.test_reference import Case
@@ -204,7 +204,7 @@ def test_inputs_and_classes_keep_their_weights_by_name():
 
     def tuned(channels, classes, *frozen):
         tuning = FineTuning(two_layers, named(channels, classes), seed=0)
-        tuning.freeze(frozen, tuning.take(Source(old, named("xyz", "abc").schema, "abc")))
+        tuning.freeze(frozen, tuning.take(OldWeights(old, named("xyz", "abc").schema, "abc")))
         free = sorted(to_host(nnx.state(tuning.model, nnx.Param)))
         return *(np.array(layer.kernel[...]) for layer in tuning.model.layers), free
 
@@ -253,7 +253,7 @@ def test_inputs_keep_the_scale_that_old_weights_expect(tmp_path):
             returns = 1 + (np.arange(len(cloud)) < share * len(cloud))
             write_las(tmp_path / folder / f"{name}.las", cloud, None, number_of_returns=returns)
     old = js.data.LabelledClouds.split(tmp_path / "old", 1.0)[0]
-    source = Source(to_host(nnx.state(FineTuning(two_layers, old, 0).model)), old.schema)
+    source = OldWeights(to_host(nnx.state(FineTuning(two_layers, old, 0).model)), old.schema)
     with pytest.raises(js.SparseError, match=r"number_of_returns on another scale.*scaled_like"):
         FineTuning(two_layers, js.data.LabelledClouds.split(tmp_path / "new", 1.0)[0], 0).take(
             source
