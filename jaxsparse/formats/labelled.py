@@ -146,7 +146,7 @@ def _as_confidence(confidence: np.ndarray, points: int) -> np.ndarray:
 def _sidecars(file: BinaryIO, target: Path, updates: Sequence[Update], binary: bool) -> None:
     """The confidence is whole before the labels are. That of an unfinished job goes."""
     labels, *others = (update.values for update in updates)
-    _write_values(file, np.maximum(labels, 0).astype("<u4") if binary else labels, binary)
+    _write_values(file, labels, binary)
     confidence = target.with_name(f"{target.name}.{CONFIDENCE}")
     if not others:
         confidence.unlink(missing_ok=True)
@@ -157,8 +157,8 @@ def _sidecars(file: BinaryIO, target: Path, updates: Sequence[Update], binary: b
 
 def _write_values(file: BinaryIO, values: np.ndarray, binary: bool) -> None:
     for span in spans(len(values), 32):
+        part, labels = values[span], values.dtype != FLOAT
         if binary:
-            file.write(values[span].tobytes())
+            file.write((np.maximum(part, 0).astype("<u4") if labels else part).tobytes())
         else:
-            part = values[span] if values.dtype == FLOAT else values[span].tolist()
-            file.write("\n".join(map(str, part)).encode() + b"\n")
+            file.write("\n".join(map(str, part.tolist() if labels else part)).encode() + b"\n")

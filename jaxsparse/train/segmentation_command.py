@@ -84,7 +84,7 @@ class SegmentationCommand(Command):
         say(
             f"Inputs: {', '.join(['heights', 'local shape', *feature_channels(train_set.schema)])}."
         )
-        say(f"Training on {len(train_set.files)} files, in {len(train_set)} tiles.")
+        say(f"Training files: {len(train_set.files)}. Tiles: {len(train_set)}.")
         say(f"Held out: {some(val_set.files)}.")
         return train_set, val_set
 

@@ -8,7 +8,7 @@ import zipfile
 import numpy as np
 import pytest
 
-from jaxsparse.formats import limits, read, to_cloud
+from jaxsparse.formats import limits, read, to_cloud, write_labelled
 from tests.formats import samples
 
 LONG = 20_000_000
@@ -81,3 +81,15 @@ def test_a_line_may_reach_the_limit(write, refused):
 def test_a_lack_of_memory_names_the_file(monkeypatch, refused):
     monkeypatch.setattr(to_cloud, "_grow", lambda *_: np.empty(2**60, np.uint8))
     refused("a.csv", samples.text(), "not enough memory")
+
+
+def test_the_labels_of_a_scan_are_written_in_blocks(tmp_path):
+    labels = np.arange(4_000_000) % 20 - 1
+    np.zeros((len(labels), 4), np.float32).tofile(tmp_path / "a.bin")
+    tracemalloc.start()
+    try:
+        write_labelled(tmp_path / "a.bin", tmp_path / "a.label", labels)
+        assert tracemalloc.get_traced_memory()[1] < labels.nbytes / 2
+    finally:
+        tracemalloc.stop()
+    np.testing.assert_array_equal(np.fromfile(tmp_path / "a.label", "<u4"), labels.clip(0))
