@@ -14,7 +14,7 @@ from numpy.lib.recfunctions import structured_to_unstructured
 from benchmarks.memory import growth
 from benchmarks.processes import apart
 from benchmarks.report import markdown
-from jaxsparse.data import labelled_name, read, write_labelled
+from jaxsparse.data import PointCloud, labelled_name, read, write, write_labelled
 
 _FIELDS = "intensity", "red", "green", "blue"
 _NAMES = "x", "y", "z", *_FIELDS, "label"
@@ -37,30 +37,25 @@ def _las(path: Path, points: np.ndarray) -> None:
     data.write(path)
 
 
-def _ply(path: Path, points: np.ndarray) -> None:
-    header = f"ply\nformat binary_little_endian 1.0\nelement vertex {len(points)}\n"
-    header += "".join(f"property float {name}\n" for name in _NAMES[:-1])
-    path.write_bytes(f"{header}property int label\nend_header\n".encode() + points.tobytes())
-
-
-def _pcd_header(count: int, layout: str) -> bytes:
-    return (
-        f"VERSION 0.7\nFIELDS {' '.join(_NAMES)}\nSIZE{' 4' * 8}\nTYPE{' F' * 7} I\n"
-        f"COUNT{' 1' * 8}\nWIDTH {count}\nHEIGHT 1\nPOINTS {count}\nDATA {layout}\n"
-    ).encode()
+def _cloud(path: Path, points: np.ndarray) -> None:
+    xyz, features = (structured_to_unstructured(points[[*names]]) for names in ("xyz", _FIELDS))
+    write(path, PointCloud(xyz, features, points["label"], feature_names=_FIELDS))
 
 
 def _compressed_pcd(path: Path, points: np.ndarray) -> None:
+    header = (
+        f"VERSION 0.7\nFIELDS {' '.join(_NAMES)}\nSIZE{' 4' * 8}\nTYPE{' F' * 7} I\n"
+        f"POINTS {len(points)}\nDATA binary_compressed\n"
+    )
     packed = lzf.compress(b"".join(points[name].tobytes() for name in _NAMES))
-    sizes = struct.pack("<II", len(packed), points.nbytes)
-    path.write_bytes(_pcd_header(len(points), "binary_compressed") + sizes + packed)
+    path.write_bytes(header.encode() + struct.pack("<II", len(packed), points.nbytes) + packed)
 
 
 _WRITERS: dict[str, Callable[[Path, np.ndarray], object]] = {
     "a.las": _las,
     "a.laz": _las,
-    "a.ply": _ply,
-    "a.pcd": lambda path, p: path.write_bytes(_pcd_header(len(p), "binary") + p.tobytes()),
+    "a.ply": _cloud,
+    "a.pcd": _cloud,
     "compressed.pcd": _compressed_pcd,
     "a.bin": lambda path, p: structured_to_unstructured(p[[*_NAMES[:4]]]).tofile(path),
     "a.npy": lambda path, p: np.save(path, structured_to_unstructured(p[[*_NAMES[:-1]]])),
@@ -82,9 +77,9 @@ def _label(path: Path, count: int) -> float:
 
 def main(points: int) -> None:
     table = []
-    for name, write in _WRITERS.items():
+    for name, make in _WRITERS.items():
         with tempfile.TemporaryDirectory() as folder:
-            write(path := Path(folder, name), _points(points))
+            make(path := Path(folder, name), _points(points))
             found = *apart(_read, path, _FIELDS), apart(_label, path, points)
             table.append([name, *(f"{size:.2f}" for size in found)])
             if path.suffix == ".las":
